@@ -1,0 +1,48 @@
+"""The errors and the warning that this library raises."""
+
+import warnings
+from collections.abc import Iterable
+from inspect import currentframe
+
+
+class OpCostError(Exception):
+    """Base of every error this library raises."""
+
+
+class DataError(OpCostError, ValueError):
+    """The data or an argument is wrong."""
+
+
+class UnsupportedModelError(OpCostError):
+    """The model holds something that cannot be solved or written exactly."""
+
+
+class InfeasibleError(OpCostError):
+    """No policy, or no regression, meets the constraints."""
+
+
+class UnboundedError(OpCostError):
+    """The objective improves without limit."""
+
+
+class SolverError(OpCostError):
+    """A solver is missing, cannot take the model, or failed."""
+
+
+class OpCostWarning(UserWarning):
+    """A result is unproved, or needs care in reading."""
+
+
+def warn(message: str) -> None:
+    """Issue an `OpCostWarning` that points at the caller's own line."""
+    frame, level = currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(__package__):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, OpCostWarning, stacklevel=level)
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """The first few distinct items, for a message."""
+    names = list(dict.fromkeys(map(str, items)))
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,50 @@
+"""Says which constraints make a policy infeasible, or which variables make it unbounded."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pyomo_opcost.arrays import INF, Array, Indices
+from pyomo_opcost.errors import InfeasibleError, OpCostError, UnboundedError, listing
+from pyomo_opcost.policy.policy import Policy
+from pyomo_opcost.policy.solver import Decision, PolicySolver
+from pyomo_opcost.policy.variants import elastic, recession, relaxed
+from pyomo_opcost.program import Label, label_text
+from pyomo_opcost.solvers import Settings
+
+
+def no_best_policy(
+    policy: Policy, predictions: Array, decision: Decision, settings: Settings, where: str
+) -> OpCostError:
+    """The error for an infinite `decision`. `where` reads as "at the fitted predictions"."""
+    if decision.value == INF:
+        return InfeasibleError(
+            f"No policy is feasible {where}. These cannot all hold, given the variables' bounds "
+            f"and domains: {conflict(policy, predictions, settings)}. Relax one of them, or let "
+            "it be broken at a cost."
+        )
+    ray = PolicySolver(recession(policy)).solve(predictions, settings.auxiliary().with_grace()).x
+    assert ray is not None
+    moving = np.flatnonzero(np.abs(ray) > 1e-9 * policy.units.column)
+    return UnboundedError(
+        f"The policy's objective improves without limit {where}, along "
+        f"{names(policy.columns, moving)}. Bound those variables."
+    )
+
+
+def conflict(policy: Policy, predictions: Array, settings: Settings) -> str:
+    """The rows of a Farkas certificate, or else those that the nearest integer policy breaks."""
+    settings = settings.auxiliary().with_grace()
+    loose = elastic(policy, np.ones(len(policy.rows), bool))
+    nearest = PolicySolver(relaxed(loose)).solve(predictions, settings)
+    if nearest.value > 0 and nearest.duals is not None:
+        binding = np.flatnonzero(np.abs(nearest.duals * policy.units.row) > 1e-9)
+        return names(policy.rows, binding)
+    x = PolicySolver(loose).solve(predictions, settings).x
+    assert x is not None
+    broken = np.flatnonzero(x[len(policy.cost) :] > 0) + len(policy.cost)
+    return names(loose.columns, broken)
+
+
+def names(labels: Sequence[Label], places: Indices) -> str:
+    return listing(label_text(labels[i]) for i in places.tolist())

@@ -1,0 +1,128 @@
+"""The policy problem, as sparse matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from pyomo_opcost.arrays import Array, Indices, Mask, Sparse
+from pyomo_opcost.program import Label
+
+
+class Cell(Enum):
+    """Where the predictions enter. It decides the shape of V and so the method."""
+
+    OBJECTIVE = "the objective"
+    RHS = "right-hand sides or bounds"
+    BOTH = "the objective and right-hand sides"
+    MATRIX = "the coefficients of variables in constraints"
+
+
+@dataclass(frozen=True)
+class Cross:
+    """The terms coef·ŷ[prediction]·x[column] of the rows."""
+
+    row: Indices = field(default_factory=lambda: np.zeros(0, np.intp))
+    column: Indices = field(default_factory=lambda: np.zeros(0, np.intp))
+    prediction: Indices = field(default_factory=lambda: np.zeros(0, np.intp))
+    coef: Array = field(default_factory=lambda: np.zeros(0))
+
+    def at(self, predictions: Array, shape: tuple[int, int]) -> Sparse:
+        values = self.coef * predictions[self.prediction]
+        return sparse.csr_array((values, (self.row, self.column)), shape=shape)
+
+
+@dataclass(frozen=True)
+class Units:
+    """Typical sizes. Solvers see each quantity divided by its own, whatever the user's units."""
+
+    column: Array
+    row: Array
+    value: float
+    prediction: Array
+
+
+@dataclass(frozen=True)
+class Policy:
+    """V(ŷ) = min (cost + cost_slope·ŷ)·x + offset + offset_slope·ŷ
+
+    subject to  row_lower ≤ (matrix + cross(ŷ))·x + row_slope·ŷ ≤ row_upper,  lower ≤ x ≤ upper,
+    and x[integer] whole. The user's objective is `sense`·V. A predicted bound is a row.
+    """
+
+    cost: Array
+    cost_slope: Sparse
+    offset: float
+    offset_slope: Array
+    matrix: Sparse
+    cross: Cross
+    row_slope: Sparse
+    row_lower: Array
+    row_upper: Array
+    lower: Array
+    upper: Array
+    integer: Mask
+    columns: Sequence[Label]
+    rows: Sequence[Label]
+    units: Units
+    sense: int = 1
+
+    @cached_property
+    def cell(self) -> Cell:
+        if self.cross.coef.size:
+            return Cell.MATRIX
+        if not self.row_slope.nnz:
+            return Cell.OBJECTIVE
+        return Cell.BOTH if self.cost_slope.nnz else Cell.RHS
+
+    @property
+    def is_integer(self) -> bool:
+        return bool(self.integer.any())
+
+    @cached_property
+    def predicted_rows(self) -> Mask:
+        predicted = np.diff(self.row_slope.indptr) > 0
+        predicted[self.cross.row] = True
+        return np.asarray(predicted)
+
+    @cached_property
+    def used(self) -> Mask:
+        """The predictions that have any effect."""
+        used = self.offset_slope != 0
+        for places in (self.cost_slope.indices, self.row_slope.indices, self.cross.prediction):
+            used[places] = True
+        return np.asarray(used)
+
+    def cost_at(self, predictions: Array) -> Array:
+        return np.asarray(self.cost + self.cost_slope @ predictions)
+
+    def matrix_at(self, predictions: Array) -> Sparse:
+        if self.cell is not Cell.MATRIX:
+            return self.matrix
+        return self.matrix + self.cross.at(predictions, self.matrix.shape)
+
+    def value(self, x: Array, predictions: Array) -> float:
+        return float(self.cost_at(predictions) @ x + self.offset + self.offset_slope @ predictions)
+
+    def exposure(self, x: Array) -> Array:
+        """The objective's gradient in the predictions, for a fixed policy."""
+        return np.asarray(x @ self.cost_slope + self.offset_slope)
+
+    def row_gradients(self, x: Array) -> Sparse:
+        """Each row's gradient in the predictions, for a fixed policy."""
+        cross = self.cross
+        entries = (cross.coef * x[cross.column], (cross.row, cross.prediction))
+        return self.row_slope + sparse.csr_array(entries, shape=self.row_slope.shape)
+
+    def violation(self, x: Array, predictions: Array) -> Array:
+        """How far each row is broken, relative to the size of its terms."""
+        matrix = self.matrix_at(predictions)
+        activity = matrix @ x + self.row_slope @ predictions
+        size = abs(matrix) @ np.abs(x) + abs(self.row_slope) @ np.abs(predictions) + self.units.row
+        excess = np.maximum(self.row_lower - activity, activity - self.row_upper)
+        return np.asarray(np.maximum(excess, 0) / size)

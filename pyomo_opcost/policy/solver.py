@@ -1,0 +1,107 @@
+"""Solves the policy problem for given predictions, warm from one call to the next."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from pyomo_opcost.arrays import INF, Array, Mask
+from pyomo_opcost.errors import SolverError
+from pyomo_opcost.policy.policy import Cell, Policy
+from pyomo_opcost.policy.variants import with_integers_fixed
+from pyomo_opcost.solvers import LinearModel, Settings, Termination
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The best policy at some predictions. `value` is +∞ if infeasible and −∞ if unbounded."""
+
+    value: float
+    bound: float
+    """A lower bound on V: the dual bound of a MILP, which can lie below `value`."""
+    x: Array | None = None
+    gradient: Array | None = None
+    """dV/dŷ. For an integer policy it covers the objective alone."""
+    duals: Array | None = None
+
+
+class PolicySolver:
+    """One thread's solver for one policy."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self._model: LinearModel | None = None
+        self._predicted = np.flatnonzero(policy.predicted_rows)
+
+    def solve(self, predictions: Array, settings: Settings, start: Array | None = None) -> Decision:
+        """`start` is a policy to begin from. A MILP is solved to a quarter of the caller's gap."""
+        policy, units = self.policy, self.policy.units
+        model = self.loaded(predictions)
+        offset = policy.offset + float(policy.offset_slope @ predictions)
+        model.set_cost(
+            policy.cost_at(predictions) * units.column / units.value, offset / units.value
+        )
+        if start is not None:
+            model.set_start(start / units.column)
+        if settings.solver != "highs":
+            settings = replace(settings, options={})
+        found = model.solve(settings, rel_gap=settings.rel_gap / 4, abs_gap=1e-10)
+        if found.termination is Termination.INFEASIBLE:
+            return Decision(INF, INF)
+        if found.termination is Termination.UNBOUNDED:
+            return Decision(-INF, -INF)
+        if found.x is None:
+            raise OutOfTimeError
+        x = np.clip(found.x * units.column, policy.lower, policy.upper)
+        duals = None
+        if policy.is_integer:
+            x = self._rounded(x, predictions, settings)
+        else:
+            duals = model.duals()[0] * units.value / units.row
+        gradient = policy.exposure(x)
+        if duals is not None and policy.cell is not Cell.OBJECTIVE:
+            rows = policy.row_gradients(x) if policy.cell is Cell.MATRIX else policy.row_slope
+            gradient = gradient - duals @ rows
+        value = policy.value(x, predictions)
+        return Decision(value, min(value, found.bound * units.value), x + 0.0, gradient, duals)
+
+    def loaded(self, predictions: Array) -> LinearModel:
+        """The scaled feasible set at these predictions."""
+        policy, units = self.policy, self.policy.units
+        if self._model is not None and policy.cell is Cell.OBJECTIVE:
+            return self._model
+        shift = policy.row_slope @ predictions
+        lower, upper = ((side - shift) / units.row for side in (policy.row_lower, policy.row_upper))
+        if self._model is None or policy.cell is Cell.MATRIX:
+            matrix = sparse.diags_array(1 / units.row) @ policy.matrix_at(predictions)
+            bounds = (policy.lower / units.column, policy.upper / units.column)
+            scaled = matrix @ sparse.diags_array(units.column)
+            self._model = LinearModel(scaled, lower, upper, *bounds, policy.integer)
+        else:
+            rows = self._predicted
+            self._model.set_row_bounds(rows, lower[rows], upper[rows])
+        return self._model
+
+    def basis(self) -> tuple[Mask, Mask]:
+        """Which rows and columns are basic after the last solve of an LP."""
+        assert self._model is not None
+        return self._model.basis()
+
+    def _rounded(self, x: Array, predictions: Array, settings: Settings) -> Array:
+        """Whole integers. A big-M row can turn 1e-8 of a binary into real flow, so check."""
+        policy = self.policy
+        rounded = np.where(policy.integer, np.round(x), x)
+        if policy.integer.all() or policy.violation(rounded, predictions).max(initial=0) <= 1e-11:
+            return rounded
+        solver = PolicySolver(with_integers_fixed(policy, rounded))
+        exact = solver.solve(predictions, settings.with_grace()).x
+        return rounded if exact is None else exact
+
+
+class OutOfTimeError(SolverError):
+    """A limit came before any answer."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(message or "No feasible policy was found in time. Raise `time_limit`.")

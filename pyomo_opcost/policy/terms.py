@@ -1,0 +1,136 @@
+"""Expands a Pyomo expression into terms that are linear in the variables and in the predictions.
+
+Pyomo's own expansions need the predictions to be variables, and so a changed copy of the model.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import pyomo.core.expr as ex
+import pyomo.environ as pyo
+from pyomo.common.numeric_types import native_numeric_types
+
+NONE = -1
+Terms: TypeAlias = dict[tuple[int, int], float]
+"""The coefficient of each (column, prediction) pair. NONE stands for a factor of 1."""
+
+CONSTANT = (NONE, NONE)
+
+
+class NotBilinearError(Exception):
+    """Carries the part of an expression that is not linear."""
+
+
+class NoValueError(Exception):
+    """Carries the reason that a constant cannot be evaluated."""
+
+
+class Expander:
+    """Numbers the variables as it meets them. It only ever reads the model."""
+
+    def __init__(self, predicted: Sequence[tuple[Any, Mapping[Hashable, int]]]) -> None:
+        self._numbers = {id(param): numbers for param, numbers in predicted}
+        self._columns: dict[int, int] = {}
+        self.variables: list[Any] = []
+        self.seen: set[int] = set()
+        """The ids of the predicted Params that have appeared."""
+
+    def column(self, variable: Any) -> int:
+        column = self._columns.setdefault(id(variable), len(self.variables))
+        if column == len(self.variables):
+            self.variables.append(variable)
+        return column
+
+    def expand(self, expression: Any) -> Terms:
+        terms: Terms = {}
+        stack = [(expression, 1.0)]  # not recursion: Expressions can chain thousands deep
+        while stack:
+            node, factor = stack.pop()
+            kind = node.__class__
+            if kind in native_numeric_types or not hasattr(node, "is_expression_type"):
+                key, factor = CONSTANT, factor * _number(node)
+            elif not node.is_expression_type():
+                key, value = self._leaf(node)
+                factor *= value
+            elif (children := self._children(node, factor)) is not None:
+                stack += children
+                continue
+            else:
+                for key, coef in self._multiplied(node).items():
+                    terms[key] = terms.get(key, 0.0) + factor * coef
+                continue
+            terms[key] = terms.get(key, 0.0) + factor
+        return terms
+
+    def _leaf(self, node: Any) -> tuple[tuple[int, int], float]:
+        if node.is_variable_type():
+            if not node.fixed:
+                return (self.column(node), NONE), 1.0
+        elif node.is_parameter_type() and id(param := node.parent_component()) in self._numbers:
+            self.seen.add(id(param))
+            return (NONE, self._numbers[id(param)][node.index()]), 1.0
+        value = pyo.value(node, exception=False)
+        if value is None:
+            raise NoValueError(f"{node.name} has no value")
+        return CONSTANT, _number(value)
+
+    def _children(self, node: Any, factor: float) -> list[tuple[Any, float]] | None:
+        """The node as a weighted sum of other nodes, if it plainly is one."""
+        if isinstance(node, ex.ProductExpression):
+            left, right = node.args
+            if left.__class__ in native_numeric_types:
+                return [(right, factor * left)]
+            if right.__class__ in native_numeric_types:
+                return [(left, factor * right)]
+            return None
+        if isinstance(node, ex.SumExpression):
+            return [(argument, factor) for argument in reversed(node.args)]
+        if isinstance(node, ex.NegationExpression):
+            return [(node.args[0], -factor)]
+        if node.is_named_expression_type():
+            return [(node.expr, factor)]
+        if isinstance(node, ex.DivisionExpression):
+            divisor = self._constant(node.args[1], node)
+            if divisor == 0:
+                raise NoValueError(f"{node} divides by zero")
+            return [(node.args[0], factor / divisor)]
+        if isinstance(node, ex.PowExpression) and self._constant(node.args[1], node) == 1:
+            return [(node.args[0], factor)]
+        if isinstance(node, ex.Expr_ifExpression):
+            return [(node.args[1 if self._constant(node.args[0], node) else 2], factor)]
+        return None
+
+    def _multiplied(self, node: Any) -> Terms:
+        if not isinstance(node, ex.ProductExpression):
+            for argument in node.args:
+                self._constant(argument, node)
+            try:
+                return {CONSTANT: _number(node())}
+            except (ArithmeticError, ValueError, TypeError) as error:
+                raise NoValueError(f"{node} cannot be evaluated") from error
+        left, right = map(self.expand, node.args)
+        product: Terms = {}
+        for (x, y), a in left.items():
+            for (u, v), b in right.items():
+                if a * b == 0:
+                    continue
+                if min(x, u) != NONE or min(y, v) != NONE:
+                    raise NotBilinearError(node)
+                key = (max(x, u), max(y, v))
+                product[key] = product.get(key, 0.0) + a * b
+        return product
+
+    def _constant(self, node: Any, whole: Any) -> float:
+        terms = self.expand(node)
+        if any(coef for key, coef in terms.items() if key != CONSTANT):
+            raise NotBilinearError(whole)
+        return terms.get(CONSTANT, 0.0)
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError) as error:
+        raise NoValueError(f"{value!r} is not a number") from error

@@ -1,0 +1,106 @@
+"""Finds the natural size of each variable, row and the objective of a policy.
+
+Solvers' tolerances are absolute, so a demand in grams and the same demand in tonnes would
+otherwise get different answers.
+"""
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from pyomo_opcost.arrays import Array, Indices, Sparse, max_by, sum_by, typical
+from pyomo_opcost.errors import UnsupportedModelError
+from pyomo_opcost.policy.policy import Policy, Units
+from pyomo_opcost.program import label_text
+
+_WIDEST_ROW = 1e14
+_WIDEST_COST = 1e10
+
+
+def choose_units(policy: Policy) -> Units:
+    sizes = policy.units.prediction
+    cross = abs(policy.cross.at(sizes, policy.matrix.shape))
+    entries = (abs(policy.matrix) + cross).tocoo()
+    sides = _largest_finite(policy.row_lower, policy.row_upper) + abs(policy.row_slope) @ sizes
+    column = _power_of_two(_column_units(policy, entries, sides))
+    row = _power_of_two(_row_units(policy, entries, column, sides))
+    return Units(column, row, float(_power_of_two(_value_unit(policy, column))), sizes)
+
+
+def _column_units(policy: Policy, entries: Sparse, sides: Array) -> Array:
+    """Balance the continuous columns, then size each connected part by its right-hand sides."""
+    count, width = entries.shape
+    whole = policy.integer[entries.col]
+    row, col, logs = entries.row[~whole], entries.col[~whole], np.log(entries.data[~whole])
+    row_log, column_log = np.zeros(count), np.zeros(width)
+    for _ in range(10 if logs.any() else 0):
+        row_log = _mean_by(row, logs + column_log[col], count)
+        column_log = _mean_by(col, row_log[row] - logs, width)
+    graph = sparse.coo_array((np.ones(len(row)), (row, count + col)), shape=(count + width,) * 2)
+    parts, part = connected_components(graph, directed=False)
+
+    # An integer variable's term acts as a right-hand side, but it is often a loose big-M.
+    bounds = _largest_finite(policy.lower, policy.upper)
+    integer_terms = max_by(entries.row[whole], entries.data[whole], count)
+    size = np.full(parts, np.nan)
+    for evidence, owner in (
+        (sides / np.exp(row_log), part[:count]),
+        (bounds / np.exp(column_log), part[count:]),
+        (integer_terms / np.exp(row_log), part[:count]),
+    ):
+        known = evidence > 0
+        if np.isnan(size[owner[known]]).any():
+            medians = pd.Series(evidence[known]).groupby(owner[known]).quantile(0.5, "lower")
+            size = np.where(np.isnan(size), medians.reindex(range(parts)).to_numpy(), size)
+    unit = np.exp(column_log) * np.nan_to_num(size, nan=1.0)[part[count:]]
+    boxed = np.isfinite(policy.lower) & np.isfinite(policy.upper) & (bounds > 0)
+    return np.where(policy.integer, 1.0, np.where(boxed, np.minimum(unit, bounds), unit))
+
+
+def _row_units(policy: Policy, entries: Sparse, column: Array, sides: Array) -> Array:
+    """The geometric middle of each row's terms."""
+    terms = entries.data * column[entries.col]
+    unit = np.where(sides > 0, sides, 1.0)
+    filled = np.unique(entries.row)
+    largest = max_by(entries.row, terms, len(sides))[filled]
+    smallest = -max_by(entries.row, -terms, len(sides))[filled]
+    if np.any(wide := largest > _WIDEST_ROW * smallest):
+        raise UnsupportedModelError(
+            f"The terms of {label_text(policy.rows[filled[wide][0]])} differ in size by more than "
+            f"{_WIDEST_ROW:.0e}, which no solver resolves. Remove the negligible term, or shrink "
+            "the large coefficient."
+        )
+    unit[filled] = np.sqrt(largest * smallest)
+    return unit
+
+
+def _value_unit(policy: Policy, column: Array) -> Array:
+    """A small objective term, since large ones are often penalties that no good policy pays."""
+    sizes = policy.units.prediction
+    predicted = abs(policy.cost_slope) @ sizes * column
+    terms = np.abs(policy.cost) * column + predicted
+    if not terms.any():
+        return np.array(typical(policy.offset_slope * sizes))
+    unit = typical(predicted, float(np.quantile(terms[terms > 0], 0.25, method="higher")))
+    if terms.max() > _WIDEST_COST * unit:
+        raise UnsupportedModelError(
+            f"The objective's term in {label_text(policy.columns[int(terms.argmax())])} is more "
+            f"than {_WIDEST_COST:.0e} times its usual term, which no solver resolves. Shrink that "
+            "coefficient, or forbid the choice by fixing the variable."
+        )
+    return np.array(unit)
+
+
+def _largest_finite(lower: Array, upper: Array) -> Array:
+    both = np.abs(np.stack([lower, upper]))
+    return np.asarray(np.where(both < 1e20, both, 0.0).max(axis=0))
+
+
+def _mean_by(group: Indices, values: Array, size: int) -> Array:
+    return sum_by(group, values, size) / np.maximum(np.bincount(group, minlength=size), 1)
+
+
+def _power_of_two(values: Array) -> Array:
+    """Scaling by these loses no digit."""
+    return np.asarray(np.exp2(np.round(np.log2(values))))

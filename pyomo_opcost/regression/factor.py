@@ -1,0 +1,73 @@
+"""Reduces any number of training rows to one small triangular factor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from pyomo_opcost.arrays import Array
+from pyomo_opcost.errors import DataError
+
+_CACHED_ENTRIES = 32_768  # QR is several times faster on blocks that stay in cache
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Σ w (y − x·β − b)² = ‖centred·(β, −1)‖² + weight·(b + mean·(β, −1))².
+
+    The factor comes from Householder QR. A Gram matrix would square the condition number.
+    """
+
+    centred: Array
+    mean: Array
+    """Of each feature, and last of y."""
+    weight: float
+    rows: int
+    """How many have a positive weight."""
+
+    @staticmethod
+    def of(blocks: Iterable[tuple[Array, Array, Array | None]]) -> Factor:
+        """From blocks of (X, y, weights)."""
+        r, origin, rows = None, np.zeros(0), 0
+        for X, y, weights in blocks:
+            if r is None:
+                r = np.zeros((X.shape[1] + 2,) * 2)
+                origin = np.append(X[0], y[0])  # makes a constant column exactly zero
+            rows += len(y) if weights is None else int(np.count_nonzero(weights))
+            step = max(_CACHED_ENTRIES // len(r), 8 * len(r))
+            for part in (slice(i, i + step) for i in range(0, len(y), step)):
+                r = _absorb(r, X[part], y[part], None if weights is None else weights[part], origin)
+        if r is None or not rows:
+            raise DataError("There is no training row with a positive weight.")
+        if not np.isfinite(np.square(r).sum()):
+            raise DataError("The training data are too large to square. Rescale X and y.")
+        return Factor(r[1:, 1:], origin + r[0, 1:] / r[0, 0], float(r[0, 0] ** 2), rows)
+
+    def matrix(self, centred: bool) -> Array:
+        """A matrix with the same column products as the weighted [X, y], centred or not."""
+        return self.centred if centred else np.vstack([self.centred, self.weight**0.5 * self.mean])
+
+    def residuals(self, coefficients: Array, target: float = 1.0) -> Array:
+        """A short vector whose squared length is the squared loss. The intercept comes last."""
+        direction = np.concatenate([coefficients[:-1], [-target]])
+        offset = self.weight**0.5 * (coefficients[-1] + self.mean @ direction)
+        return np.append(self.centred @ direction, offset)
+
+    def deviations(self) -> Array:
+        """The weighted standard deviation of each feature, and last of y."""
+        return np.asarray(np.linalg.norm(self.centred, axis=0) / self.weight**0.5)
+
+
+def _absorb(r: Array, X: Array, y: Array, weights: Array | None, origin: Array) -> Array:
+    stack = np.empty((len(r) + len(y), len(r)), order="F")
+    stack[: len(r)], new = r, stack[len(r) :]
+    new[:, 0] = 1.0
+    np.subtract(X, origin[:-1], out=new[:, 1:-1])
+    np.subtract(y, origin[-1], out=new[:, -1])
+    if weights is not None:
+        new *= np.sqrt(weights)[:, None]
+    factored: Array = lapack.dgeqrf(stack, overwrite_a=True)[0]
+    return np.triu(factored[: len(r)])

@@ -1,0 +1,41 @@
+"""One loss a file."""
+
+from pyomo_opcost.errors import DataError
+from pyomo_opcost.regression.losses.absolute import Absolute
+from pyomo_opcost.regression.losses.base import Loss, PiecewiseLinearLoss, Sample, SmoothLoss
+from pyomo_opcost.regression.losses.exponential import Exponential
+from pyomo_opcost.regression.losses.hinge import Hinge
+from pyomo_opcost.regression.losses.huber import Huber
+from pyomo_opcost.regression.losses.logistic import Logistic
+from pyomo_opcost.regression.losses.quantile import Quantile
+from pyomo_opcost.regression.losses.ramp import Ramp
+from pyomo_opcost.regression.losses.squared import Squared
+from pyomo_opcost.regression.losses.zero_one import ZeroOne
+
+__all__ = [
+    "LOSSES",
+    "Huber",
+    "Loss",
+    "PiecewiseLinearLoss",
+    "Quantile",
+    "Sample",
+    "SmoothLoss",
+    "Squared",
+    "find_loss",
+]
+
+LOSSES: dict[str, Loss] = {
+    loss.name: loss
+    for loss in (Squared(), Absolute(), Logistic(), Hinge(), Exponential(), Ramp(), ZeroOne())
+}
+
+
+def find_loss(loss: object) -> Loss:
+    if isinstance(loss, Loss):
+        return loss
+    if isinstance(loss, str) and loss in LOSSES:
+        return LOSSES[loss]
+    raise DataError(
+        f"There is no loss {loss!r}. Choose from {', '.join(map(repr, LOSSES))}, Quantile(tau) and "
+        "Huber(delta), or pass an instance of a subclass of SmoothLoss or PiecewiseLinearLoss."
+    )

@@ -1,0 +1,20 @@
+from dataclasses import dataclass
+
+from pyomo_opcost.arrays import Array
+from pyomo_opcost.data import number
+from pyomo_opcost.errors import DataError
+from pyomo_opcost.regression.losses.base import PiecewiseLinearLoss
+
+
+@dataclass(frozen=True)
+class Quantile(PiecewiseLinearLoss):
+    """The pinball loss: tau·(y − f) where y > f, and (1 − tau)·(f − y) elsewhere."""
+
+    tau: float
+
+    def __post_init__(self) -> None:
+        if not 0 < number("tau", self.tau) < 1:
+            raise DataError(f"tau must lie strictly between 0 and 1, not {self.tau}.")
+
+    def lines(self, y: Array) -> list[tuple[float, Array]]:
+        return [(-self.tau, self.tau * y), (1 - self.tau, (self.tau - 1) * y)]

@@ -1,0 +1,69 @@
+"""The declaration that a Param holds a regression's predictions."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyomo.environ as pyo
+
+from pyomo_opcost.data import Table, match_rows
+from pyomo_opcost.errors import DataError
+from pyomo_opcost.regression.links import LINKS
+from pyomo_opcost.regression.regression import Regression
+
+
+class Prediction:
+    """`param` holds `regression`'s f(x), or `link` of it, for each row x of `X_new`."""
+
+    def __init__(
+        self, param: Any, regression: Regression, X_new: Any, *, link: str | None = None
+    ) -> None:
+        indices = param_indices(param)
+        if not isinstance(regression, Regression):
+            raise DataError(f"`regression` must be a Regression, not {type(regression).__name__}.")
+        if link is not None and link not in LINKS:
+            raise DataError(f"There is no link {link!r}. Choose from {', '.join(LINKS)}.")
+        if not param.is_indexed() and np.ndim(X_new) == 1:
+            X_new = X_new.to_frame().T if isinstance(X_new, pd.Series) else [X_new]
+        table = Table.of(f"X_new for {param.name}", X_new, regression._spec.features)
+        order = param_order(param, table.name, table.index, len(table))
+        self._param, self._regression = param, regression
+        self._link = LINKS[link] if link else None
+        self._indices = indices
+        self._rows = np.column_stack([table.values()[order], np.ones(len(table))])
+
+
+def param_indices(param: Any) -> list[Hashable]:
+    """The indices of a Param that can hold predictions."""
+    if getattr(param, "ctype", None) is not pyo.Param:
+        what = f"{type(param).__name__} {getattr(param, 'name', param)}"
+        raise DataError(f"Predictions go into a Param declared with mutable=True, not the {what}.")
+    if param.parent_component() is not param:
+        raise DataError(f"Pass the whole Param {param.parent_component().name}, not {param.name}.")
+    if not param.mutable:
+        raise DataError(
+            f"Param {param.name} is immutable, so Pyomo has already replaced it by its values. "
+            "Declare it with mutable=True."
+        )
+    if not param.is_constructed():
+        raise DataError(f"Param {param.name} is abstract. Take it from model.create_instance(...).")
+    if not (param.index_set().isfinite() and len(param.index_set())):
+        raise DataError(f"Param {param.name} needs a finite index set that is not empty.")
+    return list(param.index_set())
+
+
+def param_order(param: Any, name: str, labels: pd.Index[Any] | None, count: int) -> list[int]:
+    """For each index of the Param, its place among `count` entries with these labels."""
+    indices = param_indices(param)
+    wanted = pd.Index(indices, tupleize_cols=False) if param.is_indexed() else None
+    if labels is not None:
+        labels = labels.to_flat_index()
+    order = match_rows(f"Param {param.name}", wanted, len(indices), name, labels, count)
+    if order is not None:
+        return list(order)
+    if count > 1 and not param.index_set().isordered() and not wanted.equals(labels):  # type: ignore[union-attr]
+        raise DataError(f"Param {param.name} has an unordered index, so {name} needs its labels.")
+    return list(range(count))

@@ -1,0 +1,170 @@
+"""All the regressions of a problem side by side, and the predictions as functions of z."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from pyomo_opcost.arrays import INF, Array, typical
+from pyomo_opcost.program import Expr, Label, Program, constant, dot
+from pyomo_opcost.regression.fitting import Fitting, Quadratic
+from pyomo_opcost.regression.links import Link
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The entries of one Param: link(rows·coefficients) of regression number `source`."""
+
+    labels: Sequence[Label]
+    source: int
+    rows: Array
+    link: Link | None
+
+
+@dataclass(frozen=True)
+class Box:
+    low: Array
+    high: Array
+
+    @staticmethod
+    def everything(size: int) -> Box:
+        return Box(np.full(size, -INF), np.full(size, INF))
+
+    @property
+    def reach(self) -> Array:
+        return np.maximum(-self.low, self.high)
+
+
+class Space:
+    """z = 0 is the best fit. The regressions' values are f = origin + design·z."""
+
+    def __init__(
+        self, fittings: Sequence[Fitting], forecasts: Sequence[Forecast], used: Array
+    ) -> None:
+        """`used` marks the predictions that matter to the policy."""
+        self.forecasts = forecasts
+        self._places = _slices([len(forecast.labels) for forecast in forecasts])
+        self.fittings = [self._without_idle(k, fitting, used) for k, fitting in enumerate(fittings)]
+        self.parts = _slices([fitting.size for fitting in self.fittings])
+        self.size = self.parts[-1].stop
+        self.origin, self.design = np.zeros(len(used)), np.zeros((len(used), self.size))
+        for forecast, place in zip(forecasts, self._places, strict=True):
+            frame = self.fittings[forecast.source].frame
+            self.origin[place] = forecast.rows @ frame.centre
+            self.design[place, self.parts[forecast.source]] = _cleaned(forecast.rows, frame.basis)
+        self.links = [(p, f.link) for f, p in zip(forecasts, self._places, strict=True) if f.link]
+        self.least = sum(fitting.least for fitting in self.fittings)
+        self.slop = sum(fitting.slop for fitting in self.fittings)
+        self.loss_size = sum(fitting.loss_size for fitting in self.fittings)
+        self.convex = all(fitting.spec.loss.convex for fitting in self.fittings)
+        self.is_quadratic = all(fitting.is_quadratic for fitting in self.fittings)
+
+    def _without_idle(self, source: int, fitting: Fitting, used: Array) -> Fitting:
+        """Drop the collinear directions that move neither the loss nor a prediction in use."""
+        flat = fitting.frame.flat
+        if fitting.spec.lasso or not flat.any():
+            return fitting
+        moves = np.zeros(len(flat), bool)
+        for forecast, place in zip(self.forecasts, self._places, strict=True):
+            if forecast.source == source:
+                moves |= _cleaned(forecast.rows[used[place] > 0], fitting.frame.basis).any(axis=0)
+        return fitting.restricted(~flat | moves)
+
+    @cached_property
+    def free(self) -> Array:
+        """1 for each direction that moves a prediction while nothing holds it back."""
+        return np.concatenate(
+            [f.frame.flat & (f.spec.radius is None) & (not f.spec.lasso) for f in self.fittings]
+        ).astype(float)
+
+    @cached_property
+    def quadratic(self) -> Quadratic:
+        parts = [fitting.quadratic for fitting in self.fittings]
+        curvature = np.concatenate([part.curvature for part in parts])
+        return Quadratic(curvature, np.concatenate([part.slope for part in parts]))
+
+    @cached_property
+    def balls(self) -> list[Quadratic]:
+        balls = []
+        for fitting, part in zip(self.fittings, self.parts, strict=True):
+            if fitting.ball is not None:
+                curvature, slope = np.zeros((2, self.size))
+                curvature[part], slope[part] = fitting.ball.curvature, fitting.ball.slope
+                balls.append(Quadratic(curvature, slope, fitting.ball.level))
+        return balls
+
+    def rise(self, z: Array) -> float:
+        return sum(f.rise(z[part]) for f, part in zip(self.fittings, self.parts, strict=True))
+
+    def coefficients(self, z: Array) -> list[Array]:
+        return [f.coefficients(z[part]) for f, part in zip(self.fittings, self.parts, strict=True)]
+
+    def predictions(self, z: Array) -> Array:
+        values = self.origin + self.design @ z
+        for place, link in self.links:
+            values[place] = link.value(values[place])
+        return np.asarray(values)
+
+    def pull_back(self, gradient: Array, z: Array) -> Array:
+        """A gradient in the predictions as a gradient in z."""
+        gradient = gradient.copy()
+        for place, link in self.links:
+            gradient[place] *= link.slope(self.origin[place] + self.design[place] @ z)
+        return np.asarray(gradient @ self.design)
+
+    def linked(self, change: Box) -> Box:
+        """The range of the predictions when f − origin lies in `change`."""
+        low, high = self.origin + change.low, self.origin + change.high
+        for place, link in self.links:
+            low[place], high[place] = link.image(low[place], high[place])
+        return Box(low, high)
+
+    def add_to(
+        self, program: Program, unit: float, box: Box | None = None, *, plain: bool = False
+    ) -> tuple[Expr, Expr]:
+        """The regression block: returns z, expected to be of size `unit`, and the rise."""
+        box = box or Box.everything(self.size)
+        z = program.variables(
+            "regression", "shift", self.size, lower=box.low, upper=box.high, unit=unit
+        )
+        rise, several = constant(0.0), len(self.fittings) > 1
+        for k, (fitting, part) in enumerate(zip(self.fittings, self.parts, strict=True)):
+            rise = rise + fitting.add_to(program, z.take(part), unit, k if several else None, plain)
+        return z, rise
+
+    def add_predictions(
+        self, program: Program, z: Expr, unit: float, sizes: Array, change: Box | None = None
+    ) -> Expr:
+        """Variables for the predictions, bounded through `change`, a box on f − origin."""
+        change = change or Box.everything(len(self.origin))
+        box, moves = self.linked(change), np.linalg.norm(self.design, axis=1) * unit
+        labels = [label for forecast in self.forecasts for label in forecast.labels]
+        sizes = np.maximum(sizes, moves)
+        for place, link in self.links:
+            sizes[place] = typical(link.value(np.abs(self.origin[place]) + moves[place]))
+        y = program.variables("policy", labels, lower=box.low, upper=box.high, unit=sizes)
+        for forecast, place in zip(self.forecasts, self._places, strict=True):
+            f = dot(self.design[place], z) + self.origin[place]
+            names = [("predict_" + name, index) for name, index in forecast.labels]
+            if forecast.link is None:
+                program.constrain("regression", names, y.take(place) - f, lower=0.0, upper=0.0)
+                continue
+            low, high = (self.origin[place] + side[place] for side in (change.low, change.high))
+            size = typical(np.abs(self.origin[place]) + moves[place])
+            score = program.define("regression", names, f, lower=low, upper=high, unit=size)
+            program.graph(y.take(place), forecast.link, score)
+        return y
+
+
+def _slices(sizes: Sequence[int]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+def _cleaned(rows: Array, basis: Array) -> Array:
+    """rows·basis, with exact zeros where the terms cancel to rounding."""
+    product = rows @ basis
+    return np.where(np.abs(product) > 1e-11 * (np.abs(rows) @ np.abs(basis)), product, 0.0)

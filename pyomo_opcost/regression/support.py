@@ -1,0 +1,83 @@
+"""Valid bounds on linear functions of z over the models whose loss rises by at most some level."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pyomo_opcost.arrays import INF, Array
+from pyomo_opcost.program import Program, dot
+from pyomo_opcost.regression.fitting import Fitting
+from pyomo_opcost.regression.space import Box, Space
+from pyomo_opcost.solvers import Settings, solve
+
+_SAFETY = 1 + 1e-6  # widens each bound past the solvers' tolerances
+
+
+def enclose(space: Space, level: float, settings: Settings) -> tuple[Box, Box]:
+    """Boxes around z and around f − origin, over the good models of this level."""
+    boxes, low, high = [], np.zeros(len(space.origin)), np.zeros(len(space.origin))
+    for fitting, part in zip(space.fittings, space.parts, strict=True):
+        box, design = _coordinates(fitting, level + space.slop, settings), space.design[:, part]
+        boxes.append(box)
+        high += _support(fitting, design, box, level + space.slop, settings)
+        low -= _support(fitting, -design, box, level + space.slop, settings)
+    z = Box(np.concatenate([b.low for b in boxes]), np.concatenate([b.high for b in boxes]))
+    return Box(z.low * _SAFETY, z.high * _SAFETY), Box(low * _SAFETY, high * _SAFETY)
+
+
+def over_box(directions: Array, box: Box) -> Array:
+    """The greatest value of each row of `directions` over the box, with 0·∞ = 0."""
+    corner = np.where(directions > 0, box.high, np.where(directions < 0, box.low, 0.0))
+    return np.asarray(np.sum(directions * corner, axis=-1))
+
+
+def _coordinates(fitting: Fitting, level: float, settings: Settings) -> Box:
+    axes = np.vstack([np.eye(fitting.size), -np.eye(fitting.size)])
+    upper = _closed_form(fitting, axes, level)
+    if fitting.ball is not None:
+        # Each coordinate with a share in ‖β‖² is confined by the ball alone.
+        ball, held = fitting.ball, fitting.ball.curvature > 0
+        middle = -ball.slope[held] / (2 * ball.curvature[held])
+        half = np.sqrt((ball.curvature[held] @ middle**2 - ball.level) / ball.curvature[held])
+        both = np.tile(held, 2)
+        upper[both] = np.minimum(upper[both], np.concatenate([half + middle, half - middle]))
+    if level < INF and not fitting.is_quadratic:
+        loose = np.isinf(upper) | (fitting.spec.loss.convex and fitting.sample is not None)
+        upper[loose] = np.minimum(upper[loose], _solved(fitting, axes[loose], level, settings))
+    upper = np.maximum(upper, 0.0)
+    return Box(-upper[fitting.size :], upper[: fitting.size])
+
+
+def _support(fitting: Fitting, rows: Array, box: Box, level: float, settings: Settings) -> Array:
+    upper = np.minimum(over_box(rows, box), _closed_form(fitting, rows, level))
+    moving = rows.any(axis=1)
+    few = moving.sum() <= 2 * fitting.size
+    if few and level < INF and fitting.sample is not None and fitting.spec.loss.convex:
+        upper[moving] = np.minimum(upper[moving], _solved(fitting, rows[moving], level, settings))
+    return np.maximum(upper, 0.0)
+
+
+def _closed_form(fitting: Fitting, rows: Array, level: float) -> Array:
+    """A convex loss rises from its minimum at least as fast as its quadratic part bends."""
+    curvature = fitting.quadratic.curvature * fitting.spec.loss.convex
+    bent = curvature > 0
+    if level == INF:
+        return np.where(rows.any(axis=1), INF, 0.0)
+    bound = np.sqrt(level * (rows[:, bent] ** 2 @ (1 / curvature[bent])))
+    return np.where(rows[:, ~bent].any(axis=1), INF, bound)
+
+
+def _solved(fitting: Fitting, rows: Array, level: float, settings: Settings) -> Array:
+    """Each bound from the dual side of its own problem."""
+    unit = max(level, 1e-12 * fitting.loss_size) ** 0.5
+    unit *= max(1.0, (level / fitting.loss_size) ** 0.5)  # far out, these losses grow linearly
+    program = Program()
+    z = program.variables("regression", "shift", fitting.size, unit=unit)
+    rise = fitting.add_to(program, z, unit, None, plain=False)
+    program.constrain("regression", "level", rise, upper=level, unit=level or fitting.loss_size)
+    bounds = np.full(len(rows), INF)
+    for i, row in enumerate(rows):
+        if not settings.expired:
+            program.minimize(dot(-row, z), unit * float(np.linalg.norm(row)))
+            bounds[i] = -solve(program, settings.auxiliary()).bound
+    return bounds

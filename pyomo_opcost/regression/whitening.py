@@ -1,0 +1,114 @@
+"""Coordinates z in which the loss is round: coefficients = centre + basis·z.
+
+In z the squared loss and ‖β‖² are both sums of squares of single coordinates, so no solver
+meets a Gram matrix or the features' units.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, optimize
+
+from pyomo_opcost.arrays import Array, Mask, norm
+from pyomo_opcost.regression.regression import Specification
+
+_RANK_TOLERANCE = 1e-12
+
+
+@dataclass(frozen=True)
+class Frame:
+    centre: Array
+    basis: Array
+    flat: Mask
+    """The directions that collinear features leave out of the data loss, when there is no ridge."""
+
+
+def whiten(spec: Specification, curvature: float, loss_size: float) -> Frame:
+    """The frame of curvature·Σw(y − f)² + ridge·‖β‖², centred at its minimum over the ball.
+
+    `loss_size` is a typical loss. A step in z of its square root stays about within the ball.
+    """
+    factor = spec.training.factor
+    data = curvature**0.5 * factor.matrix(centred=spec.fit_intercept)
+    stacked = np.vstack([data[:, :-1], np.diag(spec.ridge**0.5 * spec.scales)])
+    target = np.concatenate([data[:, -1], np.zeros(len(spec.scales))])
+    # Rounding in a column is relative to its size before centring.
+    sizes = np.linalg.norm(
+        np.vstack([stacked, (curvature * factor.weight) ** 0.5 * factor.mean[:-1]]), axis=0
+    )
+    basis, null = _split(stacked, np.where(sizes > 0, sizes, 1.0), spec.scales)
+    least_multiplier = 0.0 if spec.radius is None else loss_size / spec.radius**2
+    multiplier = 0.0
+    # A second pass restores the digits that the first loses on features of very unlike size.
+    for _ in range(1 if spec.radius is None else 3):
+        basis = _diagonalised(basis, stacked, spec.scales, multiplier)
+        bend, width = (
+            _column_squares(stacked @ basis),
+            _column_squares(spec.scales[:, None] * basis),
+        )
+        pull = target @ stacked @ basis
+        multiplier = _ball_multiplier(pull, bend, width, spec.radius)
+    beta = basis @ (pull / (bend + multiplier * width))
+    basis = basis / np.sqrt(bend + max(multiplier, least_multiplier) * width)
+    null = null * (
+        least_multiplier**-0.5 if least_multiplier else _usual_length(basis, spec.scales)
+    )
+    return _with_intercept(spec, beta, basis, null, curvature)
+
+
+def _split(matrix: Array, sizes: Array, scales: Array) -> tuple[Array, Array]:
+    """A basis that whitens `matrix`, and one of its null space, at right angles in scales·β."""
+    if not len(sizes):
+        return np.zeros((0, 0)), np.zeros((0, 0))
+    _, singular, right = linalg.svd(matrix / sizes, full_matrices=False, lapack_driver="gesvd")
+    full = singular > _RANK_TOLERANCE
+    basis = right[full].T / singular[full] / sizes[:, None]
+    null = np.where(np.abs(right[~full].T) > 1e-13, right[~full].T, 0.0) / sizes[:, None]
+    null = np.linalg.qr(scales[:, None] * null)[0]
+    basis -= null @ (null.T @ (scales[:, None] * basis)) / scales[:, None]
+    return basis, null / scales[:, None]
+
+
+def _diagonalised(basis: Array, matrix: Array, scales: Array, multiplier: float) -> Array:
+    """Whiten ‖matrix·β‖² + multiplier·‖scales·β‖², and turn to the axes of the second."""
+    if not basis.size:
+        return basis
+    r = np.linalg.qr(np.vstack([matrix, np.diag(multiplier**0.5 * scales)]) @ basis, mode="r")
+    basis = linalg.solve_triangular(r, basis.T, trans="T").T
+    return np.asarray(basis @ np.linalg.svd(scales[:, None] * basis, full_matrices=False)[2].T)
+
+
+def _ball_multiplier(pull: Array, bend: Array, width: Array, radius: float | None) -> float:
+    """The extra ridge at which the minimum lies on the ball, or 0 if it lies inside."""
+
+    def length(multiplier: float) -> float:
+        return norm(np.sqrt(width) * pull / (bend + multiplier * width))
+
+    if radius is None or length(0.0) <= radius:
+        return 0.0
+    high = np.log(2 * norm(pull / np.sqrt(width)) / radius)
+    root = optimize.brentq(lambda t: length(np.exp(t)) - radius, high - 300, high, xtol=1e-15)
+    return float(np.exp(root))
+
+
+def _with_intercept(
+    spec: Specification, beta: Array, basis: Array, null: Array, curvature: float
+) -> Frame:
+    factor, columns = spec.training.factor, np.hstack([basis, null])
+    flat = np.arange(columns.shape[1]) >= basis.shape[1]
+    if not spec.fit_intercept:
+        return Frame(np.append(beta, 0.0), np.vstack([columns, np.zeros(len(flat))]), flat)
+    means = factor.mean[:-1]
+    level = np.append(np.zeros(len(beta)), (curvature * factor.weight) ** -0.5)
+    columns = np.column_stack([np.vstack([columns, -means @ columns]), level])
+    return Frame(np.append(beta, factor.mean[-1] - means @ beta), columns, np.append(flat, False))
+
+
+def _column_squares(matrix: Array) -> Array:
+    return np.asarray(np.sum(matrix**2, axis=0))
+
+
+def _usual_length(basis: Array, scales: Array) -> float:
+    return float(np.median(_column_squares(scales[:, None] * basis)) ** 0.5) if basis.size else 1.0

@@ -1,0 +1,183 @@
+"""What the calls return."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from pyomo_opcost.data import Table, column, numeric_column
+from pyomo_opcost.errors import DataError, listing
+
+Values: TypeAlias = "dict[str, pd.Series[float] | float]"
+
+
+class Status(StrEnum):
+    OPTIMAL = "optimal"
+    TIME_LIMIT = "time_limit"
+    FEASIBLE = "feasible"
+
+
+class Printable:
+    """Shows its text in a shell and in a notebook alike."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A fitted linear model f(x) = x·coef + intercept, in the features' own units."""
+
+    coef: pd.Series[float]
+    intercept: float
+    classes: tuple[Any, Any] | None = None
+    """For a classification loss, the labels that stand for −1 and +1."""
+
+    def predict(self, X: Any) -> Any:
+        """f(x) for each row: a Series for a DataFrame, else an array."""
+        table = Table.of("X", X, list(self.coef.index))
+        values = table.values() @ self.coef.to_numpy() + self.intercept
+        return pd.Series(values, table.index) if table.labelled else values
+
+    def score(self, X: Any, y: Any) -> float:
+        """r², or for a classification loss the share of rows classified correctly."""
+        table, f = Table.of("X", X, list(self.coef.index)), np.asarray(self.predict(X))
+        if self.classes is not None:
+            labels = column("y", y, table)
+            if len(unknown := labels[~labels.isin(self.classes)]):
+                raise DataError(f"y has the label {listing(unknown)}, which training did not.")
+            return float(np.mean((labels == self.classes[1]).to_numpy() == (f > 0)))
+        target = numeric_column("y", y, table)
+        spread = float(np.sum((target - target.mean()) ** 2))
+        return 1 - float(np.sum((target - f) ** 2)) / spread if spread else float("nan")
+
+
+class Destination(Protocol):
+    def write(self, values: Mapping[str, Mapping[Any, float]], block: Any = None) -> None: ...
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result(Printable):
+    """One fitted model, its best policy, and how well the pair is proved."""
+
+    question: str
+    """What was asked, in words."""
+    bias: str | None
+    c1: float | None
+    """The weight on the policy's value. For a range, a budget or a robust policy it is the
+    weight at which this model is a stationary point of `solve`, or None if there is none."""
+    fits: tuple[Fit, ...]
+    predictions: Values
+    policy: Values
+    policy_value: float
+    alternatives: tuple[Values, ...]
+    loss: float
+    least_loss: float
+    objective: float
+    bound: float
+    gap: float
+    status: Status
+    method: str
+    solver: str
+    seconds: float
+    notes: tuple[str, ...] = ()
+    _destination: Destination | None = field(default=None)
+
+    @property
+    def coef(self) -> pd.Series[float]:
+        return self._only_fit().coef
+
+    @property
+    def intercept(self) -> float:
+        return self._only_fit().intercept
+
+    def load(self, block: Any = None) -> None:
+        """Write the predictions and the policy into the user's block, or into a copy of it."""
+        assert self._destination is not None
+        values = {
+            name: entry.to_dict() if isinstance(entry, pd.Series) else {None: entry}
+            for name, entry in {**self.predictions, **self.policy}.items()
+        }
+        self._destination.write(values, block)
+
+    def _only_fit(self) -> Fit:
+        if len(self.fits) > 1:
+            raise DataError(f"There are {len(self.fits)} regressions. Use result.fits[i].coef.")
+        return self.fits[0]
+
+    def __str__(self) -> str:
+        rise = self.loss - self.least_loss
+        share = f", {rise / self.least_loss:.2%} above the least" if self.least_loss > 0 else ""
+        rows = [
+            ("policy value", f"{self.policy_value:.7g}"),
+            ("loss", f"{self.loss:.7g}{share if rise > 0 else ''}"),
+            ("objective", f"{self.objective:.7g} (bound {self.bound:.7g}, gap {self.gap:.1e})"),
+            *((name, _summary(values)) for name, values in self.policy.items()),
+            *([("ties with", f"{len(self.alternatives)} other")] if self.alternatives else []),
+            ("method", f"{self.method} on {self.solver}, {self.seconds:.2f} s"),
+            *(("note", note) for note in self.notes),
+        ]
+        width = max(len(name) for name, _ in rows)
+        lines = [f"  {name:<{width}}  {text}" for name, text in rows]
+        return "\n".join([f"{self.question}: {self.status}", *lines])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CostRange(Printable):
+    """The best policy's value at its two extremes over the good models, and at the best fit."""
+
+    optimistic: Result
+    nominal: Result
+    pessimistic: Result
+    loss_slack: float
+
+    def to_frame(self) -> pd.DataFrame:
+        ends = {end: getattr(self, end) for end in ("optimistic", "nominal", "pessimistic")}
+        fields = ("policy_value", "loss", "status", "gap")
+        return pd.DataFrame(
+            {name: {e: getattr(r, name) for e, r in ends.items()} for name in fields}
+        )
+
+    def __str__(self) -> str:
+        table = self.to_frame().drop(columns="gap").to_string(float_format="{:.7g}".format)
+        notes = dict.fromkeys(self.optimistic.notes + self.pessimistic.notes)
+        title = f"Over all models whose loss is within {self.loss_slack:.6g} of the least:"
+        return "\n".join([title, table, *notes])
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation(Printable):
+    """What `solve` would do, and why."""
+
+    bias: str | None
+    predictions_enter: str
+    policy: str
+    convex: bool
+    method: str
+    solver: str
+    reason: str
+
+    def __str__(self) -> str:
+        return (
+            f"Predictions enter {self.predictions_enter} of {self.policy}.\n"
+            f"The {self.bias or 'sequential'} problem is {'' if self.convex else 'non-'}convex.\n"
+            f"Method: {self.method}, on {self.solver}.\n"
+            f"Why: {self.reason}"
+        )
+
+
+def _summary(values: pd.Series[float] | float) -> str:
+    if not isinstance(values, pd.Series):
+        return f"{values:.6g}"
+    chosen = values[values != 0]
+    entries = listing((f"{index}: {value:.6g}" for index, value in chosen.items()), most=6)
+    return entries + (" (the rest 0)" if len(chosen) < len(values) else "") if entries else "all 0"

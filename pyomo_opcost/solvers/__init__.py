@@ -1,0 +1,15 @@
+"""One adapter a file. Nothing outside this package imports a solver."""
+
+from pyomo_opcost.solvers.base import Settings, Solution, Termination
+from pyomo_opcost.solvers.highs import LinearModel
+from pyomo_opcost.solvers.registry import SOLVERS, choose_solver, solve
+
+__all__ = [
+    "SOLVERS",
+    "LinearModel",
+    "Settings",
+    "Solution",
+    "Termination",
+    "choose_solver",
+    "solve",
+]

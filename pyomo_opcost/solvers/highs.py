@@ -1,0 +1,168 @@
+"""HiGHS, for LPs and MILPs."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import highspy
+import numpy as np
+from scipy import sparse
+
+from pyomo_opcost.arrays import INF, Array, Indices, Mask, Sparse
+from pyomo_opcost.errors import SolverError
+from pyomo_opcost.program import StandardForm
+from pyomo_opcost.solvers.base import Settings, Solution, Termination
+
+_Status = highspy.HighsModelStatus
+_FINAL = {
+    _Status.kOptimal: Termination.OPTIMAL,
+    _Status.kInfeasible: Termination.INFEASIBLE,
+    _Status.kUnbounded: Termination.UNBOUNDED,
+    _Status.kTimeLimit: Termination.STOPPED,
+    _Status.kIterationLimit: Termination.STOPPED,
+    _Status.kSolutionLimit: Termination.STOPPED,
+    _Status.kInterrupt: Termination.STOPPED,
+}
+_OPTIONS = {
+    "primal_feasibility_tolerance": 1e-9,
+    "dual_feasibility_tolerance": 1e-9,
+    "mip_feasibility_tolerance": 1e-8,
+    "small_matrix_value": 1e-12,  # the least allowed; smaller entries are dropped
+}
+
+if hasattr(os, "register_at_fork"):
+    # A child forked while HiGHS's worker threads exist would wait for them for ever.
+    os.register_at_fork(before=lambda: highspy.Highs.resetGlobalScheduler(True))
+
+
+class LinearModel:
+    """An LP or MILP, minimised, that stays loaded so that changed versions solve warm."""
+
+    def __init__(
+        self,
+        matrix: Sparse,
+        row_lower: Array,
+        row_upper: Array,
+        lower: Array,
+        upper: Array,
+        integer: Mask | None = None,
+    ) -> None:
+        self._highs = highspy.Highs()
+        self._highs.silent()
+        self._configure(_OPTIONS)
+        self._cost = np.zeros(len(lower))
+        self._mip = False
+        _check(self._highs.addVars(len(lower), lower, upper))
+        self.add_rows(matrix, row_lower, row_upper)
+        if integer is not None and integer.any():
+            self._mip = True
+            columns = np.flatnonzero(integer).astype(np.int32)
+            kinds = np.ones(len(columns), np.uint8)
+            _check(self._highs.changeColsIntegrality(len(columns), columns, kinds))
+
+    @staticmethod
+    def of(form: StandardForm) -> LinearModel:
+        """The linear part of a program."""
+        sides = (form.row_lower, form.row_upper, form.lower, form.upper)
+        model = LinearModel(form.matrix, *sides, form.integer)
+        model.set_cost(form.cost)
+        return model
+
+    def add_rows(self, matrix: Sparse | Array, lower: Array, upper: Array) -> None:
+        rows = sparse.csr_array(matrix)
+        arrays = (rows.nnz, rows.indptr[:-1], rows.indices, rows.data)
+        _check(self._highs.addRows(len(lower), lower, upper, *arrays))
+
+    def set_cost(self, cost: Array, offset: float = 0.0) -> None:
+        _check(self._highs.changeObjectiveOffset(offset))
+        changed = np.flatnonzero(cost != self._cost).astype(np.int32)
+        _check(self._highs.changeColsCost(len(changed), changed, cost[changed]))
+        self._cost = cost.copy()
+
+    def set_bounds(self, columns: Indices, lower: Array, upper: Array) -> None:
+        _check(self._highs.changeColsBounds(len(columns), columns.astype(np.int32), lower, upper))
+
+    def set_row_bounds(self, rows: Indices, lower: Array, upper: Array) -> None:
+        _check(self._highs.changeRowsBounds(len(rows), rows.astype(np.int32), lower, upper))
+
+    def set_start(self, x: Array) -> None:
+        """Offer a MILP a first incumbent."""
+        if self._mip:
+            self._highs.setSolution(len(x), np.arange(len(x), dtype=np.int32), x)
+
+    def solve(self, settings: Settings, *, rel_gap: float = 0.0, abs_gap: float = 0.0) -> Solution:
+        """The gaps apply to a MILP. `settings.options` apply if `settings.solver` is HiGHS."""
+        self._configure({"mip_rel_gap": rel_gap, "mip_abs_gap": abs_gap})
+        self._configure({"output_flag": settings.tee})
+        if settings.solver == "highs":
+            self._configure(settings.options)
+        status = self._run(settings)
+        if status not in _FINAL or status == _Status.kInfeasible:
+            # Presolve and stale bases both give verdicts that a plain cold run overturns.
+            status = self._run_cold(settings)
+        if status == _Status.kUnboundedOrInfeasible:
+            return self._unbounded_if_feasible(settings)
+        if status not in _FINAL:
+            raise SolverError(f"HiGHS failed: {self._highs.modelStatusToString(status)}.")
+        return self._solution(_FINAL[status])
+
+    def duals(self) -> tuple[Array, Array]:
+        """The row duals and reduced costs of the last LP solve."""
+        solution = self._highs.getSolution()
+        return np.array(solution.row_dual), np.array(solution.col_dual)
+
+    def basis(self) -> tuple[Mask, Mask]:
+        """Which rows and which columns are basic after the last LP solve."""
+        basis, basic = self._highs.getBasis(), highspy.HighsBasisStatus.kBasic
+        rows, columns = (
+            np.array([status == basic for status in statuses], bool)
+            for statuses in (basis.row_status, basis.col_status)
+        )
+        return rows, columns
+
+    def _configure(self, options: Any) -> None:
+        for name, value in options.items():
+            if self._highs.setOptionValue(name, value) == highspy.HighsStatus.kError:
+                raise SolverError(f"HiGHS refuses the option {name}={value!r}.")
+
+    def _run(self, settings: Settings) -> Any:
+        # An LP's limit counts all the runs of this object; a MILP's counts this run.
+        spent = 0.0 if self._mip else self._highs.getRunTime()
+        self._highs.setOptionValue("time_limit", spent + settings.seconds_left)
+        self._highs.run()
+        return self._highs.getModelStatus()
+
+    def _run_cold(self, settings: Settings) -> Any:
+        self._highs.clearSolver()
+        self._configure({"presolve": "off"})
+        status = self._run(settings)
+        self._configure({"presolve": "choose"})
+        return status
+
+    def _unbounded_if_feasible(self, settings: Settings) -> Solution:
+        cost = self._cost
+        self.set_cost(np.zeros_like(cost))
+        status = self._run(settings)
+        self.set_cost(cost)
+        if status == _Status.kOptimal:
+            return Solution(Termination.UNBOUNDED)
+        return Solution(_FINAL.get(status, Termination.INFEASIBLE))
+
+    def _solution(self, termination: Termination) -> Solution:
+        if termination in (Termination.INFEASIBLE, Termination.UNBOUNDED):
+            return Solution(termination)
+        info, optimal = self._highs.getInfo(), termination is Termination.OPTIMAL
+        feasible = optimal or info.primal_solution_status == highspy.kSolutionStatusFeasible
+        x = np.array(self._highs.getSolution().col_value) if feasible else None
+        if self._mip:
+            return Solution(termination, x, info.mip_dual_bound)
+        return Solution(termination, x, info.objective_function_value if optimal else -INF)
+
+
+def _check(status: Any) -> None:
+    if status == highspy.HighsStatus.kError:
+        raise SolverError(
+            "HiGHS refuses the model: its numbers span too many orders of magnitude. "
+            "Rescale the largest and smallest coefficients of the policy."
+        )

@@ -1,0 +1,99 @@
+"""Smooth convex losses on a solver that takes only quadratics, by Newton's method.
+
+Each round replaces the loss by its second-order model at the last point and keeps the tangents
+at all earlier points, which stop a step from overshooting twice. At a fixed point the model and
+the loss share value and gradient, so the point meets the true program's optimality conditions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pyomo_opcost.arrays import INF, Array, norm
+from pyomo_opcost.program import Expr, Program, StandardForm, dot
+from pyomo_opcost.program.standard import Epigraph
+from pyomo_opcost.solvers.base import Settings, Solution, Termination
+
+_ROUNDS = 100
+_ACCURACY = 1e-10
+_DIVERGED = 1e9
+
+
+def solve_by_newton(
+    form: StandardForm, settings: Settings, run: Callable[[StandardForm, Settings], Solution]
+) -> Solution:
+    size = len(form.cost)
+    visited, reach, damping = [np.zeros(size)], 10.0, 1.0
+    for _ in range(_ROUNDS):
+        found = run(_model(form, visited, reach, damping), settings)
+        if found.termination is Termination.INFEASIBLE and damping > 0:
+            # The model may overstate the loss, and the box may be too small. Tangents never do.
+            damping, reach = (damping / 100, reach * 100) if damping > 1e-5 else (0.0, INF)
+            continue
+        if found.x is None:
+            return found
+        x, last = found.x[:size], visited[-1]
+        step = max(float(np.abs((x - last)[e.arguments]).max()) for e in form.epigraphs)
+        error = max(_model_error(e, last, x) for e in form.epigraphs)
+        inside = step < 0.9 * reach
+        if inside and damping == 1 and error <= _ACCURACY * max(1.0, abs(form.objective(x))):
+            return replace(found, x=x, bound=found.bound - error)
+        if not all(_usable(e, x) for e in form.epigraphs):
+            reach = step / 10
+            continue
+        if max(norm(x[e.arguments]) for e in form.epigraphs) > _DIVERGED:
+            return Solution(Termination.UNBOUNDED)
+        visited.append(x)
+        reach, damping = (min(reach, 10 * step + 10) if inside else 4 * reach), 1.0
+    return Solution(Termination.STOPPED, visited[-1])
+
+
+def _usable(epigraph: Epigraph, x: Array) -> bool:
+    value, gradient = epigraph.tangent(x[epigraph.arguments])
+    return bool(np.isfinite(value) and norm(gradient) < 1e8)
+
+
+def _model_error(epigraph: Epigraph, last: Array, x: Array) -> float:
+    """The model's second-order term, plus what the model misses of the true value."""
+    start, end = last[epigraph.arguments], x[epigraph.arguments]
+    step = end - start
+    if not _usable(epigraph, x):
+        return INF
+    gradient_change = epigraph.tangent(end)[1] - epigraph.tangent(start)[1]
+    return float(step @ epigraph.hessian(start) @ step + abs(gradient_change @ step))
+
+
+def _model(
+    form: StandardForm, visited: Sequence[Array], reach: float, damping: float
+) -> StandardForm:
+    """The program with each loss modelled at the last point, within `reach` of that point."""
+    program, last = Program(), visited[-1]
+    lower, upper = form.lower.copy(), form.upper.copy()
+    for epigraph in form.epigraphs:
+        columns = epigraph.arguments
+        lower[columns] = np.maximum(lower[columns], last[columns] - reach)
+        upper[columns] = np.minimum(upper[columns], last[columns] + reach)
+    x = program.variables("", "x", len(last), lower=lower, upper=upper)
+    body = dot(form.matrix, x) + form.products
+    program.constrain("", "row", body, lower=form.row_lower, upper=form.row_upper, unit=1.0)
+    for epigraph in form.epigraphs:
+        top, z = Expr.of(np.array([epigraph.top])), x.take(epigraph.arguments)
+        points = [point[epigraph.arguments] for point in visited]
+        tangents = [_tangent(epigraph, z, point) for point in points]
+        for tangent in tangents[-10:-1]:
+            program.constrain("", "tangent", tangent - top, upper=0.0)
+        curvatures, axes = np.linalg.eigh(epigraph.hessian(points[-1]))
+        root = axes.T * np.sqrt(damping * np.maximum(curvatures, 0) / 2)[:, None]
+        step = program.define("", "step", dot(root, z) - root @ points[-1])
+        model = tangents[-1] + step.squared().sum()
+        program.constrain("", "model", model - top, upper=0.0, unit=1.0)
+    program.minimize(dot(form.cost, x) + form.curvature)
+    return StandardForm.of(program)
+
+
+def _tangent(epigraph: Epigraph, z: Expr, point: Array) -> Expr:
+    value, gradient = epigraph.tangent(point)
+    return dot(gradient, z) + (value - float(gradient @ point))

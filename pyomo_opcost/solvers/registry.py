@@ -1,0 +1,67 @@
+"""Choosing a solver for a program, and running it."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from dataclasses import replace
+
+from pyomo_opcost.arrays import INF
+from pyomo_opcost.errors import SolverError
+from pyomo_opcost.program import Feature, Program, StandardForm
+from pyomo_opcost.solvers.base import Settings, Solution, Solver
+from pyomo_opcost.solvers.clarabel import CLARABEL
+from pyomo_opcost.solvers.newton import solve_by_newton
+from pyomo_opcost.solvers.polish import polish
+from pyomo_opcost.solvers.pyomo_solver import pyomo_solver
+from pyomo_opcost.solvers.scip import SCIP
+from pyomo_opcost.solvers.tangents import HIGHS
+
+SOLVERS = {solver.name: solver for solver in (HIGHS, CLARABEL, SCIP)}
+
+_CONVEX = {Feature.QUADRATIC_OBJECTIVE, Feature.QUADRATIC_ROW, Feature.SMOOTH}
+
+
+def choose_solver(features: Set[Feature], name: str | None = None) -> Solver:
+    """The named solver, refused if it cannot take these features, or else the fastest that can."""
+    best = HIGHS if features <= {Feature.INTEGER} else CLARABEL if features <= _CONVEX else SCIP
+    if name is None:
+        return best
+    solver = SOLVERS.get(name) or pyomo_solver(name)
+    if Feature.SMOOTH in features and features <= _CONVEX:
+        features = features - {Feature.SMOOTH} | {Feature.QUADRATIC_ROW}  # Newton's subproblems
+    if missing := features - solver.takes:
+        raise SolverError(
+            f"The solver {name!r} cannot take this model, which has "
+            f"{' and '.join(sorted(feature.value for feature in missing))}. "
+            f"Use solver={best.name!r}, or leave `solver` out."
+        )
+    return solver
+
+
+def solve(program: Program, settings: Settings) -> Solution:
+    """Solve a program. The point and the bound come back in the program's own units."""
+    form = StandardForm.of(program)
+    features = form.features()
+    solver = choose_solver(features, settings.solver)
+    automatic, settings = settings.solver is None, replace(settings, solver=solver.name)
+
+    def run(form: StandardForm, settings: Settings) -> Solution:
+        found = solver.run(form, settings)
+        if features - {Feature.INTEGER}:
+            found = polish(form, found)
+        if automatic and solver is CLARABEL and found.bound == -INF and not settings.expired:
+            # An interior-point method's verdicts and failures on flat problems need a second look.
+            second = polish(form, HIGHS.run(form, settings.auxiliary()))
+            found = second if second.x is not None or found.x is None else found
+        return found
+
+    if form.epigraphs and features <= _CONVEX:
+        found = solve_by_newton(form, settings, run)
+    else:
+        found = run(form, settings)
+    return Solution(
+        found.termination,
+        None if found.x is None else found.x * form.unit,
+        form.offset + form.objective_unit * found.bound,
+        solver.name,
+    )

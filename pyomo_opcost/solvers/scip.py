@@ -1,0 +1,100 @@
+"""SCIP, for non-convex and mixed-integer non-linear programs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyscipopt as scip
+
+from pyomo_opcost.arrays import INF
+from pyomo_opcost.errors import SolverError
+from pyomo_opcost.program import Expr, Feature, StandardForm
+from pyomo_opcost.solvers.base import Settings, Solution, Solver, Termination
+from pyomo_opcost.solvers.scip_tangents import add_epigraphs
+
+_TOLERANCE = 1e-8
+_VERDICTS = {"infeasible": Termination.INFEASIBLE, "unbounded": Termination.UNBOUNDED}
+
+
+def _run(form: StandardForm, settings: Settings) -> Solution:
+    model = scip.Model()
+    _configure(model, settings)
+    x = _build(model, form)
+    add_epigraphs(model, x, form.epigraphs, _TOLERANCE)
+    model.setParam("limits/time", min(settings.seconds_left, 1e20))
+    try:
+        model.optimize()
+    except Exception as error:  # PySCIPOpt raises nothing narrower
+        raise SolverError(f"SCIP failed: {error}") from error
+    status = model.getStatus()
+    if status == "userinterrupt":
+        raise KeyboardInterrupt
+    if status == "inforunbd":
+        return _unbounded_if_feasible(form, settings)
+    if status in _VERDICTS:
+        return Solution(_VERDICTS[status])
+    best = model.getBestSol() if model.getNSols() else None
+    point = None if best is None else np.array([best[variable] for variable in x])
+    bound = model.getDualbound()
+    done = Termination.OPTIMAL if status in ("optimal", "gaplimit") else Termination.STOPPED
+    return Solution(done, point, -INF if model.isInfinity(-bound) else bound)
+
+
+def _unbounded_if_feasible(form: StandardForm, settings: Settings) -> Solution:
+    found = _run(replace(form, cost=0 * form.cost, curvature=form.curvature * 0.0), settings)
+    return Solution(found.termination if found.x is None else Termination.UNBOUNDED)
+
+
+def _configure(model: Any, settings: Settings) -> None:
+    if not settings.tee:
+        model.hideOutput()
+    model.setParam("numerics/feastol", _TOLERANCE)
+    model.setParam("limits/absgap", settings.rel_gap / 5)
+    for name, value in settings.options.items():
+        try:
+            model.setParam(name, value)
+        except (KeyError, ValueError, TypeError) as error:
+            raise SolverError(f"SCIP refuses the option {name}={value!r}.") from error
+
+
+def _build(model: Any, form: StandardForm) -> list[Any]:
+    x = [
+        model.addVar(vtype="I" if integer else "C", lb=_side(lower), ub=_side(upper), obj=cost)
+        for lower, upper, integer, cost in zip(
+            form.lower, form.upper, form.integer, form.cost.tolist(), strict=True
+        )
+    ]
+    products, matrix = _products(form.products, x), form.matrix
+    columns, values = matrix.indices.tolist(), matrix.data.tolist()
+    for i, (lower, upper) in enumerate(zip(form.row_lower, form.row_upper, strict=True)):
+        if lower > -INF or upper < INF:
+            span = range(matrix.indptr[i], matrix.indptr[i + 1])
+            body = scip.quicksum([values[k] * x[columns[k]] for k in span] + products[i])
+            model.addCons(scip.ExprCons(body, lhs=_side(lower), rhs=_side(upper)))
+    if np.any(form.curvature.coef):
+        top = model.addVar(lb=None, obj=1.0)  # SCIP's objective is linear
+        model.addCons(scip.quicksum(_products(form.curvature, x)[0]) <= top)
+    for first, second in form.complements:
+        model.addConsSOS1([x[first], x[second]])
+    for image, link, argument in form.graphs:
+        inner = link.expression(float(form.unit[argument]) * x[argument], scip.exp, scip.log)
+        model.addCons(inner / float(form.unit[image]) == x[image])
+    return x
+
+
+def _products(expr: Expr, x: Sequence[Any]) -> dict[int, list[Any]]:
+    terms = defaultdict(list)
+    for row, i, j, coef in zip(expr.row, expr.first, expr.second, expr.coef.tolist(), strict=True):
+        terms[row].append(coef * x[i] * x[j])
+    return terms
+
+
+def _side(bound: float) -> float | None:
+    return float(bound) if np.isfinite(bound) else None
+
+
+SCIP = Solver("scip", frozenset(Feature), _run)
