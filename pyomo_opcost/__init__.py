@@ -1,5 +1,8 @@
 """How far an optimisation model's cost moves across regressions that fit about equally well."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from pyomo_opcost.errors import (
     DataError,
     InfeasibleError,
@@ -13,9 +16,32 @@ from pyomo_opcost.regression import Prediction, Regression
 from pyomo_opcost.regression.losses import Huber, PiecewiseLinearLoss, Quantile, SmoothLoss
 from pyomo_opcost.results import CostRange, Fit, Result, Status
 
+if TYPE_CHECKING:
+    from pyomo_opcost.learning import (
+        CostSensitiveClassifier,
+        DecisionRegressor,
+        compare_losses,
+        error_bound,
+        regret,
+        squared_regret_bound,
+    )
+else:
+
+    def __getattr__(name: str) -> Any:
+        # Importing scikit-learn takes about a second, so `learning` loads on first use.
+        if name in __all__:
+            return getattr(import_module("pyomo_opcost.learning"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
 __all__ = [
     "CostRange",
+    "CostSensitiveClassifier",
     "DataError",
+    "DecisionRegressor",
     "Fit",
     "Huber",
     "InfeasibleError",
@@ -31,4 +57,8 @@ __all__ = [
     "Status",
     "UnboundedError",
     "UnsupportedModelError",
+    "compare_losses",
+    "error_bound",
+    "regret",
+    "squared_regret_bound",
 ]
