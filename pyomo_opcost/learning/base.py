@@ -43,9 +43,11 @@ class DecisionEstimator(BaseEstimator):  # type: ignore[misc]
         model, self.status_ = train(spec, features.values, past, settings)
         self._task, self._model = past.task, model
         self._names, self._shared = features.names, features.shared
-        self.coef_ = model.coef[0] if features.shared else model.coef
-        self.intercept_ = float(model.intercept[0]) if features.shared else model.intercept
-        self.objective_, self.bound_, self.gap_ = model.objective, model.bound, model.gap
+        coef, intercept = model.linear.coef, model.linear.intercept
+        self.coef_ = coef[0] if features.shared else coef
+        self.intercept_ = float(intercept[0]) if features.shared else intercept
+        self.objective_, self.gap_ = model.objective, model.gap
+        self.bound_ = min(model.bound, model.objective)
         self.n_features_in_ = len(features.names)
         self.__dict__.pop("feature_names_in_", None)
         if features.names and all(isinstance(name, str) for name in features.names):

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from pyomo_opcost.arrays import Array
-from pyomo_opcost.learning.specification import Specification
+from pyomo_opcost.learning.specification import Linear, Specification
 from pyomo_opcost.learning.terms import Maxima, Smooth, Squares
 
 _RANK_TOLERANCE = 1e-12
@@ -14,10 +14,11 @@ _NEGLIGIBLE = 1e-8
 
 
 class Coordinates:
-    """Predictions are `start` + `design`·(step·θ)ᵀ, where θ has a row for each column of targets.
+    """Predictions are those of `origin` plus `design`·(step·axes·θ)ᵀ, with `axes` orthogonal.
 
-    θ = 0 is a least-squares fit to the targets. A unit move in θ changes the predictions by about
-    `step` and the objective by at most about `unit`.
+    `step` is the spread of the costs and `unit` the objective at `origin`. A unit move in θ changes
+    the predictions by at most about `step` and the penalties by at most about `unit`, so the
+    optimum is about that far away.
     """
 
     def __init__(
@@ -25,49 +26,58 @@ class Coordinates:
         spec: Specification,
         X: Array,
         weights: Array,
-        targets: Array,
         step: Array,
         unit: float,
+        origin: Linear | None = None,
+        axes: Array | None = None,
     ) -> None:
-        self._spec, self._step, self._unit = spec, step, unit
-        share, count = weights / weights.sum(), X.shape[1]
-        self._means = share @ X if spec.fit_intercept else np.zeros(count)
-        # A heavy penalty limits a coefficient more than the data do.
-        usual = float(np.median(step))
-        damping = np.hypot(usual * np.sqrt(spec.ridge / unit), usual * spec.lasso / unit)
+        self._spec, self.step, self.unit = spec, step, unit
+        self._mixing = step[:, None] * (np.eye(len(step)) if axes is None else axes)
+        self._share, count = weights / weights.sum(), X.shape[1]
+        self.origin = origin or Linear(np.zeros((len(step), count)), np.zeros(len(step)))
+        self._means = self._share @ X if spec.fit_intercept else np.zeros(count)
+        damping = float(np.median(step)) * np.hypot(np.sqrt(spec.ridge / unit), spec.lasso / unit)
         centred = X - self._means
-        stacked = np.vstack([centred * np.sqrt(share)[:, None], damping * np.eye(count)])
-        self._spreads = np.linalg.norm(stacked, axis=0)
+        stacked = np.vstack([centred * np.sqrt(self._share)[:, None], damping * np.eye(count)])
+        self._spreads = np.hypot(np.linalg.norm(stacked[: len(X)], axis=0), damping)
         # Rounding in a column is relative to its size before centring.
         self._basis = _whitening(stacked, np.hypot(self._spreads, self._means))
+        if damping:  # what only the penalty decides gets its own coordinates, free of rounding
+            data = stacked[: len(X)] @ self._basis
+            self._basis = self._basis @ np.linalg.eigh(data.T @ data)[1]
         self.design = centred @ self._basis
-        self._level = share @ targets if spec.fit_intercept else np.zeros(len(step))
-        self._origin = ((targets - self._level).T * share) @ self.design
-        self.start = self.design @ self._origin.T + self._level
         if spec.fit_intercept:
             self.design = np.column_stack([self.design, np.ones(len(X))])
         self.size = len(step) * self.design.shape[1]
 
-    def model(self, theta: Array) -> tuple[Array, Array]:
-        """The coefficients and intercepts."""
-        moved = theta.reshape(len(self._step), -1) * self._step[:, None]
-        coef = (self._origin + moved[:, : self._basis.shape[1]]) @ self._basis.T
+    def model(self, theta: Array) -> Linear:
+        moved = self._mixing @ theta.reshape(len(self.step), -1)
+        coef = self.origin.coef + moved[:, : self._basis.shape[1]] @ self._basis.T
         if self._spec.lasso:  # an interior point only approaches the lasso's zeros
-            coef[np.abs(coef) * self._spreads < _NEGLIGIBLE * self._step[:, None]] = 0.0
+            coef[np.abs(coef) * self._spreads < _NEGLIGIBLE * self.step[:, None]] = 0.0
         if not self._spec.fit_intercept:
-            return coef, self._level
-        return coef, self._level + moved[:, -1] - coef @ self._means
+            return Linear(coef, self.origin.intercept)
+        shift = moved[:, -1] - (coef - self.origin.coef) @ self._means
+        return Linear(coef, self.origin.intercept + shift)
+
+    def least_squares(self, errors: Array) -> Linear:
+        """`origin` plus a fit to its errors, shrunk about as much as the penalties ask."""
+        level = self._share @ errors * self._spec.fit_intercept
+        moved = ((errors - level).T * self._share) @ self.design
+        if self._spec.fit_intercept:
+            moved[:, -1] = level
+        return self.model(np.linalg.solve(self._mixing, moved))
 
     def penalties(self) -> tuple[list[Smooth], list[Maxima]]:
         """The ridge and the lasso as functions of θ, in units of `unit`."""
         smooth: list[Smooth] = []
         maxima: list[Maxima] = []
-        ridge, lasso = self._spec.ridge / self._unit, self._spec.lasso / self._unit
+        ridge, lasso = self._spec.ridge / self.unit, self._spec.lasso / self.unit
         if not (ridge or lasso):
             return smooth, maxima
         basis = np.pad(self._basis, [(0, 0), (0, int(self._spec.fit_intercept))])
-        slope = np.asarray(np.kron(np.diag(self._step), basis), float)
-        coef = np.ravel(self._origin @ self._basis.T)
+        slope = np.asarray(np.kron(self._mixing, basis), float)
+        coef = self.origin.coef.ravel()
         if ridge:
             smooth.append(Squares(ridge**0.5 * slope, ridge**0.5 * coef))
         if lasso:
@@ -77,6 +87,12 @@ class Coordinates:
             sides = np.stack([slope, -slope], axis=1), np.stack([coef, -coef], axis=1)
             maxima.append(Maxima(*sides, lasso * size[live]))
         return smooth, maxima
+
+
+def spread(spec: Specification, costs: Array, weights: Array) -> Array:
+    """How far each column lies from the model without features, or a small part of its size."""
+    centred = costs - np.average(costs, axis=0, weights=weights) * spec.fit_intercept
+    return np.asarray(np.sqrt(np.mean(centred**2 + 1e-12 * costs**2, axis=0)))
 
 
 def _whitening(matrix: Array, sizes: Array) -> Array:

@@ -5,7 +5,7 @@ multipliers drop out of Newton's equations in closed form, which leaves one dens
 size of θ. So a step costs time linear in the data. A general solver does not see this structure.
 
 The steps are Mehrotra's. The barrier also holds a multiple of ‖θ‖² that vanishes with it: where
-the optimum is not unique, θ stays finite and near the origin, which is the least-squares fit.
+the optimum is not unique, θ stays finite and near the origin.
 """
 
 from __future__ import annotations
@@ -20,12 +20,11 @@ from pyomo_opcost.arrays import INF, Array, norm
 from pyomo_opcost.learning.terms import Maxima, Smooth
 from pyomo_opcost.solvers import Settings
 
-FLOOR = 1e-3
-"""The objective is scaled to about 1. Gaps are relative to it, or to this if it is smaller."""
-
+_FLOOR = 1e-4  # below this the objective needs scaling anew before it can be proved
 _MOST_STEPS = 300
 _PATIENCE = 8
-_TRUSTED_DOUBT = 1e-6
+_TRUSTED_DOUBT = 1e-8  # the dual tolerance of any LP solver
+_REACH = 30  # the bound allows for an optimum this many times farther than the scaling suggests
 
 
 @dataclass(frozen=True)
@@ -35,49 +34,51 @@ class Point:
     """A lower bound on the optimum, from the multipliers."""
 
 
+@np.errstate(all="ignore")  # an overflow ends the search, at the best point before it
 def minimise(
     smooth: Sequence[Smooth],
     maxima: Sequence[Maxima],
-    start: Array,
+    size: int,
     tolerance: float,
     settings: Settings,
-    *,
     gap: float = 1.0,
-    floor: float = FLOOR,
 ) -> Point:
-    """The most accurate point met. The objective must be non-negative.
+    """The best point met. The objective must be non-negative, and about 1 at θ = 0.
 
-    `gap` guesses how far `start` is from optimal. It affects only the number of steps.
+    `gap` guesses how far θ = 0 is from optimal. It affects only the number of steps.
     """
-    theta, groups = start, [_Groups(term, start, gap) for term in maxima if len(term.weight)]
-    best, least, waited = Point(start, 0.0), INF, 0
+    theta, groups = (
+        np.zeros(size),
+        [_Groups(term, size, gap) for term in maxima if len(term.weight)],
+    )
+    best, lowest, bound, least_error, waited = theta, INF, 0.0, INF, 0
     for _ in range(_MOST_STEPS):
         value = sum(term.value(theta) for term in smooth)
-        gradient = sum((term.gradient(theta) for term in smooth), np.zeros(len(theta)))
+        gradient = sum((term.gradient(theta) for term in smooth), np.zeros(size))
         upper, lower, residual = value, value, gradient
         for group in groups:
             primal, dual, pull = group.certificate(theta)
             upper, lower, residual = upper + primal, lower + dual, residual + pull
-        # The Lagrangian bounds the optimum only as far as it is stationary in θ.
+        if upper <= lowest * (1 + 1e-12):
+            best, lowest = theta, upper
+        # The Lagrangian is convex in θ, so a step of length r lowers it by at most r·‖residual‖.
         doubt = norm(residual) * (1 + norm(theta))
-        scale = max(upper, floor)
-        error = min(upper - lower + doubt, upper) / scale
-        waited = waited + 1 if least < 1e-7 else 0
-        if error < least:
-            trusted = doubt <= _TRUSTED_DOUBT * scale
-            best = Point(theta, max(lower - doubt, 0.0) if trusted else 0.0)
-            least, waited = error, 0 if error < least / 2 else waited
-        if least <= tolerance or waited >= _PATIENCE or settings.expired:
+        if upper >= _FLOOR and doubt <= _TRUSTED_DOUBT * upper:
+            bound = max(bound, lower - _REACH * doubt)
+        error = min(upper - lower + doubt, upper) / max(upper, _FLOOR)
+        waited = waited + 1 if least_error < 1e-7 and not error < least_error / 2 else 0
+        least_error = min(least_error, error)
+        if error <= tolerance or waited >= _PATIENCE or settings.expired:
             break
-        step = _step(smooth, groups, theta, gradient)
+        step = _step(smooth, groups, theta, gradient, doubt)
         if step is None:
             break
         theta = theta + step
-    return best
+    return Point(best, bound)
 
 
 def _step(
-    smooth: Sequence[Smooth], groups: Sequence[_Groups], theta: Array, gradient: Array
+    smooth: Sequence[Smooth], groups: Sequence[_Groups], theta: Array, gradient: Array, doubt: float
 ) -> Array | None:
     """Move the groups and return θ's move, or None once rounding has taken over."""
     size = len(theta)
@@ -85,7 +86,7 @@ def _step(
     anchor = gap / (size + theta @ theta)
     bend = sum((term.hessian(theta) for term in smooth), np.zeros((size, size)))
     matrix = sum((group.linearise() for group in groups), bend + anchor * np.eye(size))
-    if not np.isfinite(matrix).all():
+    if not np.isfinite(matrix).all() or (groups and not gap > 0):
         return None
     factor = _cholesky(matrix)
 
@@ -98,7 +99,8 @@ def _step(
     move, reach = direction(0.0)
     if groups:
         left = sum(group.gap_after(min(reach, 1.0)) for group in groups)
-        move, reach = direction(min(max(left / gap, 0.0), 1.0) ** 2)
+        # A barrier that vanishes long before the residual does would jam the steps.
+        move, reach = direction(min(max((left / gap) ** 2, 1e-3 * doubt / gap), 1.0))
     length = min(1.0, 0.99 * reach)
     value, slope, curve = sum(t.value(theta) for t in smooth), gradient @ move, move @ bend @ move
     while length > 1e-12 and sum(term.value(theta + length * move) for term in smooth) > (
@@ -112,7 +114,7 @@ def _step(
 
 def _cholesky(matrix: Array) -> tuple[Array, bool]:
     """Flat directions make the matrix singular. A small shift alters the step, not the optimum."""
-    diagonal, shift = np.diag(matrix) + 1e-6 * np.diag(matrix).max() + 1e-100, 1e-14
+    diagonal, shift = np.diag(matrix) + 1e-14 * np.diag(matrix).max() + 1e-100, 1e-15
     while True:
         try:
             shifted = matrix + np.diag(shift * diagonal)
@@ -124,9 +126,9 @@ def _cholesky(matrix: Array) -> tuple[Array, bool]:
 class _Groups:
     """The tops t, slacks t − a·θ − h and multipliers of one `Maxima`."""
 
-    def __init__(self, term: Maxima, theta: Array, gap: float) -> None:
-        self._term = term
-        pieces = term.linear(theta) + term.offset
+    def __init__(self, term: Maxima, size: int, gap: float) -> None:
+        self._term, self._padding = term, (0, size - term.size)
+        pieces = term.offset
         highest, p = np.maximum(pieces.max(axis=1), 0.0), term.power
         below, barrier = highest[:, None] - pieces, gap * p / pieces.shape[1]
         # Start on the central path: bisect ln(t − highest) for Σ barrier/slack = p·t^(p − 1).
@@ -148,7 +150,8 @@ class _Groups:
             with np.errstate(over="ignore"):
                 conjugate = float((p - 1) * term.weight @ (ratio / p) ** (p / (p - 1)))
         value = float(term.weight @ np.maximum(pieces.max(axis=1), 0.0) ** p)
-        return value, float(np.sum(multiplier * pieces)) - conjugate, term.combined(multiplier)
+        pull = np.pad(term.combined(multiplier), self._padding)
+        return value, float(np.sum(multiplier * pieces)) - conjugate, pull
 
     def linearise(self) -> Array:
         """This term's part of the matrix in Newton's equations for θ."""
@@ -162,14 +165,15 @@ class _Groups:
         curvature = (p - 1) * total / self.top
         self._resistance = self._stiffness.sum(axis=1) + curvature
         self._second_order: Array | float = 0.0
-        return self._term.scatter(self._stiffness, curvature)
+        return np.pad(self._term.scatter(self._stiffness, curvature), self._padding)
 
     def aim(self, target: float) -> Array:
         """This term's part of the right-hand side, for slack·multiplier = target·weight."""
         wanted = (target * self._term.weight[:, None] - self._second_order) / self.slack
         self._push = wanted - self.multiplier
         self._lift = (self._push.sum(axis=1) - self._shortfall) / self._resistance
-        return self._term.combined(wanted - self._stiffness * self._lift[:, None])
+        pull = self._term.combined(wanted - self._stiffness * self._lift[:, None])
+        return np.pad(pull, self._padding)
 
     def follow(self, move: Array) -> float:
         """Find the moves that go with θ's. Returns the longest step that keeps all positive."""

@@ -31,11 +31,19 @@ class Pool:
         exposure, fixed = self._exposure[self.rivals], self._fixed[self.rivals]
         return exposure[:, :1] - exposure, fixed[:, :1] - fixed
 
+    def differences(self) -> Array:
+        """Vectors that span the slopes of all cuts."""
+        return np.asarray(self._exposure - self._exposure[0])
+
     def advantage(self, costs: Array, places: Indices) -> Array:
         """How much better than the reference these policies are, a row an instance."""
         places = np.column_stack([self.rivals[:, 0], places])
         value = (self._exposure[places] @ costs[:, :, None])[:, :, 0] + self._fixed[places]
         return np.asarray(value[:, :1] - value[:, 1:])
+
+    def losses(self, costs: Array) -> Array:
+        """The greatest advantage among each instance's rivals."""
+        return np.asarray(self.advantage(costs, self.rivals).max(axis=1))
 
     def candidates(self, costs: Array, count: int) -> Indices:
         """For each instance, up to `count` of the best policies that are not yet its rivals."""

@@ -6,20 +6,22 @@ with a row for each instance and index.
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pyomo_opcost.arrays import Array
 from pyomo_opcost.errors import DataError
-from pyomo_opcost.learning.coordinates import Coordinates
+from pyomo_opcost.learning.coordinates import Coordinates, spread
 from pyomo_opcost.learning.instances import Instances
-from pyomo_opcost.learning.interior import FLOOR, minimise
-from pyomo_opcost.learning.specification import Family, Specification, Trained
-from pyomo_opcost.learning.terms import CrossEntropy, Maxima, Squares
+from pyomo_opcost.learning.interior import minimise
+from pyomo_opcost.learning.specification import REL_GAP, Family, Linear, Specification, Trained
+from pyomo_opcost.learning.terms import CrossEntropy, Maxima, Smooth, Squares, cross_entropy
 from pyomo_opcost.solvers import Settings
 
 _TOLERANCE = 1e-11
+_MOST_ROUNDS = 20
+_ROUNDING = 1e-6  # errors this much smaller than the costs cannot give their loss to six digits
 
 
 def error_weights(spec: Specification, past: Instances, settings: Settings) -> tuple[Array, Array]:
@@ -40,63 +42,89 @@ def train_separable(spec: Specification, X: Array, past: Instances, settings: Se
     count, size = past.costs.shape
     if X.ndim == 3:
         rows, weights = X.reshape(count * size, -1), np.repeat(past.weights, size)
-        return _train(spec, rows, weights, columns.reshape(3, -1), settings)
-    parts = [_train(spec, X, past.weights, columns[:, :, k], settings) for k in range(size)]
+        return _Column(spec, rows, weights, *columns.reshape(3, -1)).train(settings)
+    parts = [_Column(spec, X, past.weights, *columns[:, :, k]).train(settings) for k in range(size)]
+    coef = np.vstack([part.linear.coef for part in parts])
     return replace(
         parts[0],
-        coef=np.vstack([part.coef for part in parts]),
-        intercept=np.concatenate([part.intercept for part in parts]),
+        linear=Linear(coef, np.concatenate([part.linear.intercept for part in parts])),
         objective=sum(part.objective for part in parts),
         bound=sum(part.bound for part in parts),
         floor=sum(part.floor for part in parts),
     )
 
 
-def _train(
-    spec: Specification, X: Array, weights: Array, columns: Array, settings: Settings
-) -> Trained:
-    (y, over, under), p, logistic = columns, spec.power, spec.family is Family.LOG
-    target, step, unit = np.zeros((len(y), 1)), 1.0, float(weights.sum())
-    if not logistic:
-        target = y[:, None]
-        step, unit = _sizes(spec, X, weights, y, np.maximum(over, under))
-    frame = Coordinates(spec, X, weights, target, np.array([step]), unit)
-    smooth, maxima = frame.penalties()
-    design, error = frame.design * step, frame.start[:, 0] - y
-    if logistic:
-        smooth.append(CrossEntropy(design, y, weights / unit))
-    elif spec.family is Family.TWO_SIDED and p == 2:
-        root = np.sqrt(weights / unit)
-        smooth.append(Squares(design * root[:, None], error * root))
-    else:
-        share = weights / weights.sum()
-        sides = np.column_stack([over, -under]) * (weights.sum() / unit) ** (1 / p)
-        slope = sides[:, :, None] * design[:, None, :]
-        maxima.append(Maxima(slope, sides * error[:, None], share, p))
-    floor = max(FLOOR**p, 1e-60)
-    point = minimise(smooth, maxima, np.zeros(frame.size), _TOLERANCE, settings, floor=floor)
+@dataclass(frozen=True)
+class _Column:
+    """One regression."""
 
-    coef, intercept = frame.model(point.theta)
-    f = X @ coef[0] + intercept
-    if logistic:
-        losses = y * np.logaddexp(0, -f) + (1 - y) * np.logaddexp(0, f)
-    else:
-        losses = np.maximum(over * (f - y), under * (y - f)) ** p
-    objective = float(weights @ losses) + spec.penalty(coef)
-    bound = min(point.bound * unit, objective)
-    return Trained(coef, intercept, objective, bound, floor * unit, logistic)
+    spec: Specification
+    X: Array
+    weights: Array
+    y: Array
+    over: Array
+    under: Array
 
+    def train(self, settings: Settings) -> Trained:
+        """Each round is scaled by the objective that the last one reached."""
+        best, step = self._start()
+        for _ in range(_MOST_ROUNDS):
+            if best.gap <= REL_GAP / 100:
+                break
+            frame = Coordinates(self.spec, self.X, self.weights, step, best.objective, best.linear)
+            point = minimise(*self._terms(frame), frame.size, _TOLERANCE, settings)
+            linear = frame.model(point.theta)
+            if (objective := self._objective(linear)) <= best.objective * (1 + 1e-9):
+                best = replace(best, linear=linear, objective=objective)
+            best = replace(best, bound=max(best.bound, point.bound * frame.unit))
+            if best.objective > 0.999 * frame.unit or settings.expired:
+                break
+        return best
 
-def _sizes(
-    spec: Specification, X: Array, weights: Array, y: Array, room: Array
-) -> tuple[float, float]:
-    """The usual error, and the two-sided loss, of a least-squares fit with like penalties."""
+    def _start(self) -> tuple[Trained, Array]:
+        """A least-squares fit, and the spread of what is predicted."""
+        spec, y, weights = self.spec, self.y[:, None], self.weights
+        if spec.family is Family.LOG:
+            zero = Linear(np.zeros((1, self.X.shape[1])), np.zeros(1))
+            return Trained(zero, self._objective(zero), 0.0, 1e-4 * weights.sum(), True), np.ones(1)
+        step = np.array([float(spread(spec, y, weights)[0]) or 1.0])
+        room = np.maximum(self.over, self.under)
+        with np.errstate(over="ignore"):
+            unit = float(
+                weights
+                @ ((room if room.any() else 1.0) * np.full_like(room, step[0])) ** spec.power
+            )
+            in_range = 1e-200 < unit < 1e200
+            if in_range:
+                linear = Coordinates(spec, self.X, weights, step, unit).least_squares(y)
+                objective = self._objective(linear)
+        if not (in_range and np.isfinite(objective)):
+            raise DataError(
+                f"Errors to the power {spec.power:g} leave the range of floating point. Lower `p`, "
+                "or give the costs in units that make them about 1."
+            )
+        floor = float(weights @ (_ROUNDING * room * np.abs(self.y)) ** spec.power)
+        return Trained(linear, objective, 0.0, max(floor, 1e-100 * unit)), step
 
-    def sizes(error: Array) -> tuple[float, float]:
-        squares = np.average([error**2, 1e-10 * y**2], axis=1, weights=weights)
-        step = float(np.sqrt(squares.max())) or 1.0
-        scale = room if room.any() else 1.0
-        return step, float(weights @ (scale * np.maximum(np.abs(error), step)) ** spec.power)
+    def _objective(self, linear: Linear) -> float:
+        f, y = linear.at(self.X)[:, 0], self.y
+        if self.spec.family is Family.LOG:
+            losses = cross_entropy(f, y)
+        else:
+            losses = np.maximum(self.over * (f - y), self.under * (y - f)) ** self.spec.power
+        return float(self.weights @ losses) + self.spec.penalty(linear.coef)
 
-    step, unit = sizes(y - np.average(y, weights=weights) * spec.fit_intercept)
-    return sizes(Coordinates(spec, X, weights, y[:, None], np.array([step]), unit).start[:, 0] - y)
+    def _terms(self, frame: Coordinates) -> tuple[list[Smooth], list[Maxima]]:
+        smooth, maxima = frame.penalties()
+        design, f, p = frame.design * frame.step, frame.origin.at(self.X)[:, 0], self.spec.power
+        if self.spec.family is Family.LOG:
+            smooth.append(CrossEntropy(design, f, self.y, self.weights / frame.unit))
+        elif self.spec.family is Family.TWO_SIDED and p == 2:
+            root = np.sqrt(self.weights / frame.unit)
+            smooth.append(Squares(design * root[:, None], (f - self.y) * root))
+        else:
+            total = self.weights.sum()
+            sides = np.column_stack([self.over, -self.under]) * (total / frame.unit) ** (1 / p)
+            slope = sides[:, :, None] * design[:, None, :]
+            maxima.append(Maxima(slope, sides * (f - self.y)[:, None], self.weights / total, p))
+        return smooth, maxima

@@ -65,25 +65,29 @@ class Specification:
 
 
 @dataclass(frozen=True)
-class Trained:
-    """A linear model. `coef` has a row for each index, or one row that all share."""
+class Linear:
+    """`coef` has a row for each index, or one row that all share."""
 
     coef: Array
     intercept: Array
+
+    def at(self, X: Array) -> Array:
+        return X @ (self.coef[0] if X.ndim == 3 else self.coef.T) + self.intercept
+
+
+@dataclass(frozen=True)
+class Trained:
+    linear: Linear
     objective: float
     bound: float
     floor: float
-    """A negligible objective, which stands in for zero as the gap's divisor."""
+    """An objective at the level of the costs' rounding. It stands in for zero as gap's divisor."""
     logistic: bool = False
 
     @property
     def gap(self) -> float:
-        return max(self.objective - self.bound, 0.0) / max(self.objective, self.floor)
+        # A bound above the objective proves nothing either.
+        return abs(self.objective - self.bound) / max(self.objective, self.floor, 1e-300)
 
     def predict(self, X: Array) -> Array:
-        f = linear(X, self.coef, self.intercept)
-        return np.asarray(expit(f)) if self.logistic else f
-
-
-def linear(X: Array, coef: Array, intercept: Array) -> Array:
-    return X @ (coef[0] if X.ndim == 3 else coef.T) + intercept
+        return np.asarray(expit(self.linear.at(X))) if self.logistic else self.linear.at(X)

@@ -38,23 +38,29 @@ class Squares:
         return 2 * (self.matrix.T @ self.matrix)
 
 
+def cross_entropy(f: Array, target: Array) -> Array:
+    """ln(1 + e^f) − target·f, in a form that does not cancel."""
+    return np.asarray(target * np.logaddexp(0, -f) + (1 - target) * np.logaddexp(0, f))
+
+
 @dataclass(frozen=True)
 class CrossEntropy:
-    """Σ weight·(ln(1 + e^f) − target·f), with f = matrix·θ."""
+    """Σ weight·cross_entropy(f, target), with f = matrix·θ + offset."""
 
     matrix: Array
+    offset: Array
     target: Array
     weight: Array
 
     def value(self, theta: Array) -> float:
-        f, y = self.matrix @ theta, self.target
-        return float(self.weight @ (y * np.logaddexp(0, -f) + (1 - y) * np.logaddexp(0, f)))
+        return float(self.weight @ cross_entropy(self.matrix @ theta + self.offset, self.target))
 
     def gradient(self, theta: Array) -> Array:
-        return np.asarray(self.weight * (expit(self.matrix @ theta) - self.target) @ self.matrix)
+        f, y = self.matrix @ theta + self.offset, self.target
+        return np.asarray(self.weight * ((1 - y) * expit(f) - y * expit(-f)) @ self.matrix)
 
     def hessian(self, theta: Array) -> Array:
-        f = self.matrix @ theta
+        f = self.matrix @ theta + self.offset
         return np.asarray(self.matrix.T * (self.weight * expit(f) * expit(-f)) @ self.matrix)
 
 
@@ -63,7 +69,8 @@ class Maxima:
     """Σ_g weight[g]·(max over j of the piece a[g, j]·θ + offset[g, j])^power.
 
     Each group's maximum must be non-negative. a[g, j] is slope[g, j], or with `features` the
-    Kronecker product slope[g, j] ⊗ features[g], which is never formed.
+    Kronecker product slope[g, j] ⊗ features[g], which is never formed. It may cover only the
+    first `size` entries of θ.
     """
 
     slope: Array
@@ -72,12 +79,16 @@ class Maxima:
     power: float = 1.0
     features: Array | None = None
 
+    @property
+    def size(self) -> int:
+        return int(self.slope.shape[2] * (1 if self.features is None else self.features.shape[1]))
+
     def linear(self, theta: Array) -> Array:
         """a·θ for each piece."""
         groups, pieces, width = self.slope.shape
         if self.features is None:
             return (self.slope.reshape(groups * pieces, width) @ theta).reshape(groups, pieces)
-        inner = self.features @ theta.reshape(width, -1).T
+        inner = self.features @ theta[: self.size].reshape(width, -1).T
         return np.asarray((self.slope @ inner[:, :, None])[:, :, 0])
 
     def combined(self, multipliers: Array) -> Array:
@@ -85,10 +96,6 @@ class Maxima:
         if self.features is None:
             return np.tensordot(multipliers, self.slope, 2)
         return np.ravel((multipliers[:, None, :] @ self.slope)[:, 0].T @ self.features)
-
-    def value(self, theta: Array) -> float:
-        tops = np.maximum((self.linear(theta) + self.offset).max(axis=1), 0.0)
-        return float(self.weight @ tops**self.power)
 
     def scatter(self, stiffness: Array, curvature: Array) -> Array:
         """Σ stiffness·(a − ā)(a − ā)ᵀ + Σ curvature·āāᵀ, with ā each group's weighted mean.
