@@ -51,9 +51,10 @@ def write_program(
     model = to_pyomo(program, blocks)
     with whole_file(path) as draft:
         # Without all bounds, an MPS variable that appears only squared gets no column.
-        named = {"labeler": _Labeler(), "include_all_variable_bounds": True}
-        options = {} if suffix == ".nl" else named
-        model.write(str(draft), format=suffix[1:], io_options=options)
+        extra = {"include_all_variable_bounds": True} if suffix == ".mps" else {}
+        options = {} if suffix == ".nl" else {"labeler": _Labeler(), **extra}
+        kind = "cpxlp" if suffix == ".lp" else suffix[1:]  # under "lp", Pyomo logs a mismatch
+        model.write(str(draft), format=kind, io_options=options)
         if comment := _COMMENT[suffix]:
             lines = [comment + line + "\n" for line in textwrap.wrap(_ascii(header), 90)]
             text = draft.read_text("ascii").replace(" ^ 2", "^2")  # SCIP cannot read "x ^ 2"
