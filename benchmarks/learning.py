@@ -89,6 +89,7 @@ def shortest_path(count, seeds, tests, tune, pyepo_seeds):
             "seeds": len(run),
             "test regret": f"{run.regret.mean():.2%}",
             "seeds below squared": int((run.regret < squared.regret[run.index]).sum()),
+            "spo+ on these seeds": f"{spo.regret[run.index].mean():.2%}",
             "training": f"{run.seconds.mean():.2f} s",
             "time over spo+": f"{run.seconds.sum() / spo.seconds[run.index].sum():.2f}",
         }

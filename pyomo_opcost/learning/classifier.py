@@ -11,12 +11,14 @@ from pyomo_opcost.learning.base import DecisionEstimator
 from pyomo_opcost.learning.task import Task
 
 
-class CostSensitiveClassifier(DecisionEstimator, ClassifierMixin):  # type: ignore[misc]
+class CostSensitiveClassifier(ClassifierMixin, DecisionEstimator):  # type: ignore[misc]
     """Chooses the class of least estimated cost. `costs` has a column for each class.
 
     It is `DecisionRegressor` for the policy "choose one of K", with the same arguments and
     fitted attributes.
     """
+
+    score = DecisionEstimator.score  # not the mixin's accuracy
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from pyomo_opcost.learning.base import DecisionEstimator
 from pyomo_opcost.learning.task import Task
 
 
-class DecisionRegressor(DecisionEstimator, RegressorMixin):  # type: ignore[misc]
+class DecisionRegressor(RegressorMixin, DecisionEstimator):  # type: ignore[misc]
     """Learns the values of `param`, a mutable Param in the objective of `block`, from features.
 
     `loss` is "spo+", "squared", "absolute", "one_sided", "one_sided_squared" or "log". `p` ≥ 1
@@ -23,6 +23,8 @@ class DecisionRegressor(DecisionEstimator, RegressorMixin):  # type: ignore[misc
     the training loss with its penalties, `objective_`; and the proof, `bound_`, `gap_` and
     `status_`. `time_limit` is in seconds.
     """
+
+    score = DecisionEstimator.score  # not the mixin's r²
 
     def __init__(
         self,
