@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pyomo_opcost.analysis.sweep import Sweep
 from pyomo_opcost.errors import (
     DataError,
     InfeasibleError,
@@ -12,6 +13,7 @@ from pyomo_opcost.errors import (
     UnboundedError,
     UnsupportedModelError,
 )
+from pyomo_opcost.problem import Problem
 from pyomo_opcost.regression import Prediction, Regression
 from pyomo_opcost.regression.losses import Huber, PiecewiseLinearLoss, Quantile, SmoothLoss
 from pyomo_opcost.results import CostRange, Fit, Result, Status
@@ -49,12 +51,14 @@ __all__ = [
     "OpCostWarning",
     "PiecewiseLinearLoss",
     "Prediction",
+    "Problem",
     "Quantile",
     "Regression",
     "Result",
     "SmoothLoss",
     "SolverError",
     "Status",
+    "Sweep",
     "UnboundedError",
     "UnsupportedModelError",
     "compare_losses",

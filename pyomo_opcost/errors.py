@@ -20,6 +20,9 @@ class UnsupportedModelError(OpCostError):
 class InfeasibleError(OpCostError):
     """No policy, or no regression, meets the constraints."""
 
+    nearest: float | None = None
+    """For a budget that cannot be met, the nearest policy value that can."""
+
 
 class UnboundedError(OpCostError):
     """The objective improves without limit."""

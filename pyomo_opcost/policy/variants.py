@@ -14,6 +14,29 @@ def relaxed(policy: Policy) -> Policy:
     return replace(policy, integer=np.zeros_like(policy.integer))
 
 
+def negated(policy: Policy) -> Policy:
+    """The problem of finding the worst policy."""
+    return replace(
+        policy,
+        cost=-policy.cost,
+        cost_slope=-policy.cost_slope,
+        offset=-policy.offset,
+        offset_slope=-policy.offset_slope,
+    )
+
+
+def homogeneous(policy: Policy) -> Policy:
+    """The changes to a feasible policy that absorb a change in the right-hand sides."""
+    return replace(
+        policy,
+        offset=0.0,
+        row_lower=np.where(policy.row_lower > -INF, 0.0, -INF),
+        row_upper=np.where(policy.row_upper < INF, 0.0, INF),
+        lower=np.where(policy.lower > -INF, 0.0, -INF),
+        upper=np.where(policy.upper < INF, 0.0, INF),
+    )
+
+
 def with_integers_fixed(policy: Policy, x: Array) -> Policy:
     lower, upper = (np.where(policy.integer, x, side) for side in (policy.lower, policy.upper))
     return replace(relaxed(policy), lower=lower, upper=upper)
@@ -60,14 +83,11 @@ def elastic(policy: Policy, rows: Mask) -> Policy:
 
 def recession(policy: Policy) -> Policy:
     """min cost·r over the unit-sized rays r of the feasible set. Negative means unbounded."""
-    unit = policy.units.column
+    cone, unit = relaxed(homogeneous(policy)), policy.units.column
     return replace(
-        relaxed(policy),
-        offset=0.0,
+        cone,
         offset_slope=np.zeros_like(policy.offset_slope),
         row_slope=sparse.csr_array(policy.row_slope.shape),
-        row_lower=np.where(policy.row_lower > -INF, 0.0, -INF),
-        row_upper=np.where(policy.row_upper < INF, 0.0, INF),
-        lower=np.where(policy.lower > -INF, 0.0, -unit),
-        upper=np.where(policy.upper < INF, 0.0, unit),
+        lower=np.maximum(cone.lower, -unit),
+        upper=np.minimum(cone.upper, unit),
     )

@@ -141,17 +141,20 @@ class Fitting:
         A `plain` block is for people and files: it names the coefficients and lists every row.
         """
         rise = self.quadratic.expr(z)
+        self.add_ball(program, z, unit, tag)
+        if self.sample is not None:
+            rise = rise + self.spec.loss.formulate(program, self.sample, z, unit, plain)
+        if plain:
+            self._name_coefficients(program, z, tag)
+        return rise + self._lasso(program, z, unit, tag)
+
+    def add_ball(self, program: Program, z: Expr, unit: float, tag: int | None) -> None:
         if self.ball is not None and self.size:
             size = (
                 self.ball.curvature.max() * unit**2 + norm(self.ball.slope) * unit - self.ball.level
             )
             body = self.ball.expr(z)
             program.constrain("regression", [("ball", tag)], body, upper=0.0, unit=size or 1.0)
-        if self.sample is not None:
-            rise = rise + self.spec.loss.formulate(program, self.sample, z, unit, plain)
-        if plain:
-            self._name_coefficients(program, z, tag)
-        return rise + self._lasso(program, z, unit, tag)
 
     def _lasso(self, program: Program, z: Expr, unit: float, tag: int | None) -> Expr:
         spec = self.spec

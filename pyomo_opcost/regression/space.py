@@ -9,10 +9,12 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from pyomo_opcost.arrays import INF, Array, typical
-from pyomo_opcost.program import Expr, Label, Program, constant, dot
+from pyomo_opcost.arrays import INF, Array, Mask, norm, typical
+from pyomo_opcost.errors import listing
+from pyomo_opcost.program import Expr, Feature, Label, Program, StandardForm, constant, dot
 from pyomo_opcost.regression.fitting import Fitting, Quadratic
 from pyomo_opcost.regression.links import Link
+from pyomo_opcost.regression.losses import SmoothLoss
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Space:
     """z = 0 is the best fit. The regressions' values are f = origin + design·z."""
 
     def __init__(
-        self, fittings: Sequence[Fitting], forecasts: Sequence[Forecast], used: Array
+        self, fittings: Sequence[Fitting], forecasts: Sequence[Forecast], used: Mask
     ) -> None:
         """`used` marks the predictions that matter to the policy."""
         self.forecasts = forecasts
@@ -63,7 +65,7 @@ class Space:
         self.convex = all(fitting.spec.loss.convex for fitting in self.fittings)
         self.is_quadratic = all(fitting.is_quadratic for fitting in self.fittings)
 
-    def _without_idle(self, source: int, fitting: Fitting, used: Array) -> Fitting:
+    def _without_idle(self, source: int, fitting: Fitting, used: Mask) -> Fitting:
         """Drop the collinear directions that move neither the loss nor a prediction in use."""
         flat = fitting.frame.flat
         if fitting.spec.lasso or not flat.any():
@@ -71,15 +73,15 @@ class Space:
         moves = np.zeros(len(flat), bool)
         for forecast, place in zip(self.forecasts, self._places, strict=True):
             if forecast.source == source:
-                moves |= _cleaned(forecast.rows[used[place] > 0], fitting.frame.basis).any(axis=0)
+                moves |= _cleaned(forecast.rows[used[place]], fitting.frame.basis).any(axis=0)
         return fitting.restricted(~flat | moves)
 
     @cached_property
-    def free(self) -> Array:
-        """1 for each direction that moves a prediction while nothing holds it back."""
+    def free(self) -> Mask:
+        """The directions that move a prediction while nothing holds them back."""
         return np.concatenate(
             [f.frame.flat & (f.spec.radius is None) & (not f.spec.lasso) for f in self.fittings]
-        ).astype(float)
+        )
 
     @cached_property
     def quadratic(self) -> Quadratic:
@@ -96,6 +98,45 @@ class Space:
                 curvature[part], slope[part] = fitting.ball.curvature, fitting.ball.slope
                 balls.append(Quadratic(curvature, slope, fitting.ball.level))
         return balls
+
+    @property
+    def has_unique_fit(self) -> bool:
+        return all(
+            f.spec.loss.convex
+            and (isinstance(f.spec.loss, SmoothLoss) or f.quadratic.curvature.all())
+            and not (f.frame.flat.any() and not f.on_ball)
+            for f in self.fittings
+        )
+
+    @cached_property
+    def features(self) -> frozenset[Feature]:
+        """What the regression block holds, with its loss in the objective."""
+        program = Program()
+        z, rise = self.add_to(program, 1.0)
+        if self.links:
+            self.add_predictions(program, z, 1.0, np.ones(len(self.origin)))
+        program.variables("", "anchor")
+        program.minimize(rise)
+        return StandardForm.of(program).features()
+
+    def collinear(self) -> str:
+        """The features along the free directions."""
+        names = []
+        for fitting, part in zip(self.fittings, self.parts, strict=True):
+            moved = fitting.frame.basis[:-1, self.free[part]].any(axis=1)
+            names += [
+                name
+                for name, flag in zip(fitting.spec.features, np.ravel(moved), strict=True)
+                if flag
+            ]
+        return listing(map(repr, names))
+
+    def within_balls(self, z: Array, tolerance: float) -> bool:
+        return all(
+            norm(fitting.spec.scaled(coefficients))
+            <= (fitting.spec.radius or INF) * (1 + tolerance)
+            for fitting, coefficients in zip(self.fittings, self.coefficients(z), strict=True)
+        )
 
     def rise(self, z: Array) -> float:
         return sum(f.rise(z[part]) for f, part in zip(self.fittings, self.parts, strict=True))
@@ -124,7 +165,13 @@ class Space:
         return Box(low, high)
 
     def add_to(
-        self, program: Program, unit: float, box: Box | None = None, *, plain: bool = False
+        self,
+        program: Program,
+        unit: float,
+        box: Box | None = None,
+        *,
+        plain: bool = False,
+        with_loss: bool = True,
     ) -> tuple[Expr, Expr]:
         """The regression block: returns z, expected to be of size `unit`, and the rise."""
         box = box or Box.everything(self.size)
@@ -133,7 +180,11 @@ class Space:
         )
         rise, several = constant(0.0), len(self.fittings) > 1
         for k, (fitting, part) in enumerate(zip(self.fittings, self.parts, strict=True)):
-            rise = rise + fitting.add_to(program, z.take(part), unit, k if several else None, plain)
+            arguments = (program, z.take(part), unit, k if several else None)
+            if with_loss:
+                rise = rise + fitting.add_to(*arguments, plain)
+            else:
+                fitting.add_ball(*arguments)
         return z, rise
 
     def add_predictions(
@@ -156,7 +207,11 @@ class Space:
             low, high = (self.origin[place] + side[place] for side in (change.low, change.high))
             size = typical(np.abs(self.origin[place]) + moves[place])
             score = program.define("regression", names, f, lower=low, upper=high, unit=size)
-            program.graph(y.take(place), forecast.link, score)
+            if forecast.link.curvature:  # a square is something that an .lp file can hold
+                body = y.take(place) - score.squared()
+                program.constrain("regression", "square", body, lower=0.0, upper=0.0)
+            else:
+                program.graph(y.take(place), forecast.link, score)
         return y
 
 

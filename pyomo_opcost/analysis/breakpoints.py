@@ -1,0 +1,150 @@
+"""The C1 values at which the set of best policies changes.
+
+Two values of C1 are alike if the same known pieces of V are best at both. Bisection narrows each
+unlike pair to 1e-8 of C1. It uses solves that are exact among the known pieces but skip the
+proof; both sides of each break are then proved, and if that finds a new piece the search resumes.
+"""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from pyomo_opcost.analysis.call import Call, side_of
+from pyomo_opcost.arrays import Array, Mask
+from pyomo_opcost.data import number
+from pyomo_opcost.errors import UnsupportedModelError, warn
+from pyomo_opcost.formulations import Goal
+from pyomo_opcost.methods.plan import make_plan
+from pyomo_opcost.methods.response import respond
+from pyomo_opcost.methods.run import run
+from pyomo_opcost.methods.verify import verify
+from pyomo_opcost.policy import Cell
+from pyomo_opcost.program import label_text
+from pyomo_opcost.results import Status
+
+_WIDTH = 1e-8
+_MERGED = 1e-6
+_TIE = 1e-12
+_PROBES = 32
+_COLUMNS = ["c1", "value_before", "value_after", "variables", "constraints", "status"]
+
+
+def breakpoints(call: Call, bias: str, c1_max: float) -> pd.DataFrame:
+    search, c1_max = call.search, number("c1_max", c1_max, 0, strict=True)
+    space = search.space
+    if not search.instance.has_pieces or space.links or not space.convex:
+        raise UnsupportedModelError(
+            "breakpoints needs a convex loss, no link, and predictions either in the objective "
+            "alone or in an LP's right-hand sides alone. Use sweep, which marks each change."
+        )
+    path = _Path(call, side_of(bias))
+    # With squared loss and no ball, the C1 at which one set is best form an interval, so alike
+    # ends settle everything between. Otherwise a set can return, and probes look for that.
+    probes = 1 if space.is_quadratic and not space.balls else _PROBES
+    grid = [1e-9 * c1_max, *np.linspace(0.0, c1_max, probes + 1)[1:].tolist()]
+    known, breaks = -1, list[tuple[float, float]]()
+    while known < len(search.pieces) and not search.settings.expired:
+        for c1 in (grid[0], grid[-1], *(end for pair in breaks for end in pair), *grid[1:-1]):
+            path.prove(c1)
+        if known == len(search.pieces):
+            break
+        known = len(search.pieces)
+        breaks = _merged([pair for ends in pairwise(grid) for pair in path.bisect(*ends)])
+        for c1 in (end for pair in breaks for end in pair):
+            path.prove(c1)
+    proved = not search.settings.expired and all(
+        s is Status.OPTIMAL for s in path.statuses.values()
+    )
+    if not proved:
+        warn("Some solves stopped before a proof, so breakpoints may be missing or misplaced.")
+    status = (
+        Status.OPTIMAL
+        if proved
+        else Status.TIME_LIMIT
+        if search.settings.expired
+        else Status.FEASIBLE
+    )
+    rows = [(*path.describe(low, high), str(status)) for low, high in breaks]
+    return pd.DataFrame(rows, columns=_COLUMNS).astype(dict.fromkeys(_COLUMNS[:3], float))
+
+
+def _merged(breaks: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    merged: list[tuple[float, float]] = []
+    for low, high in breaks:
+        if merged and low - merged[-1][0] <= _MERGED * high:
+            low = merged.pop()[0]
+        merged.append((low, high))
+    return merged
+
+
+class _Path:
+    def __init__(self, call: Call, side: int) -> None:
+        self._search, self._side = call.search, side
+        self._plan = make_plan(call.search, Goal.trade_off(side, 1.0), call.method)
+        self.statuses: dict[float, Status] = {}
+        self._models: dict[tuple[float, int], Array] = {}
+
+    def prove(self, c1: float) -> None:
+        if c1 not in self.statuses:
+            search, goal = self._search, Goal.trade_off(self._side, c1)
+            outcome = run(search, goal, self._plan)
+            assert outcome.point is not None
+            self.statuses[c1] = verify(search, goal, outcome.point, outcome.bound).status
+
+    def bisect(self, low: float, high: float) -> list[tuple[float, float]]:
+        if self._best(low) == self._best(high) or self._search.settings.expired:
+            return []
+        if high - low <= _WIDTH * high:
+            return [(low, high)]
+        middle = (low + high) / 2
+        return self.bisect(low, middle) + self.bisect(middle, high)
+
+    def describe(self, low: float, high: float) -> tuple[object, ...]:
+        search, policy = self._search, self._search.policy
+        before, after = ([search.pieces[k] for k in sorted(self._best(c1))] for c1 in (low, high))
+        values = [policy.sense * search.evaluate(self._model(c1)).value for c1 in (low, high)]
+        rows = np.zeros(len(policy.rows), bool)
+        if policy.cell is Cell.OBJECTIVE:
+            columns = _differ([p.x for p in before], [p.x for p in after], policy.units.column)
+        else:
+            old, new = ([p.duals for p in side] for side in (before, after))
+            rows = _differ(old, new, policy.units.value / policy.units.row)
+            columns = abs(policy.matrix[rows]).sum(axis=0) > 0
+        variables = [label_text(policy.columns[j]) for j in np.flatnonzero(columns).tolist()]
+        constraints = [label_text(policy.rows[i]) for i in np.flatnonzero(rows).tolist()]
+        return (low + high) / 2, *values, variables, constraints
+
+    def _best(self, c1: float) -> frozenset[int]:
+        predictions = self._search.space.predictions(self._model(c1))
+        return frozenset(self._search.best_pieces(predictions, _TIE))
+
+    def _model(self, c1: float) -> Array:
+        """The optimal model if the known pieces were all there are."""
+        search, goal = self._search, Goal.trade_off(self._side, c1)
+        key, settings = (
+            (c1, len(search.pieces) + len(search.walls)),
+            search.settings.auxiliary().with_grace(),
+        )
+        if key not in self._models:
+            envelope = search.instance.is_upper_envelope(self._side)
+            groups = [search.pieces] if envelope else [[piece] for piece in search.pieces]
+            answers = [
+                respond(search, goal, group, settings, walls=search.walls) for group in groups
+            ]
+            best = min(answers, key=lambda found: found.bound if found.x is not None else np.inf)
+            self._models[key] = search.nominal.z if best.x is None else best.x
+        return self._models[key]
+
+
+def _differ(before: list[Array | None], after: list[Array | None], unit: Array) -> Mask:
+    """The entries in which a policy that joins or leaves differs from its nearest neighbour."""
+    first, second = (np.array(side) / unit for side in (before, after))
+    changed = np.zeros(len(unit), bool)
+    for these, those in ((first, second), (second, first)):
+        for entry in these:
+            distance = np.abs(those - entry)
+            changed |= distance[np.argmin(distance.sum(axis=1))] > 1e-7
+    return changed

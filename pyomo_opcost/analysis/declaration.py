@@ -1,0 +1,82 @@
+"""Joins a block and its Predictions into what the questions work on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pyomo_opcost.arrays import Array, typical
+from pyomo_opcost.errors import DataError
+from pyomo_opcost.formulations import Instance
+from pyomo_opcost.policy import Policy, read_block
+from pyomo_opcost.policy.components import Directory
+from pyomo_opcost.regression import Prediction, Space
+from pyomo_opcost.regression.nominal import best_fit
+from pyomo_opcost.regression.regression import Specification
+from pyomo_opcost.regression.space import Forecast
+from pyomo_opcost.solvers import Settings
+
+MOST_DESIGN_ENTRIES = 200_000_000
+
+
+@dataclass
+class Declaration:
+    """What the user declared, as it stood when it was read."""
+
+    policy: Policy
+    directory: Directory
+    specs: Sequence[Specification]
+    forecasts: Sequence[Forecast]
+    _instance: Instance | None = None
+
+    def instance(self, settings: Settings) -> Instance:
+        """Fits the regressions on first use, so that a call's time limit covers it."""
+        if self._instance is not None:
+            return self._instance
+        fittings = [best_fit(spec, settings) for spec in self.specs]
+        instance = Instance(Space(fittings, self.forecasts, self.policy.used), self.policy)
+        if not settings.expired:
+            self._instance = instance
+        return instance
+
+
+def declare(block: Any, predictions: Sequence[Prediction]) -> Declaration:
+    if not predictions or not all(isinstance(p, Prediction) for p in predictions):
+        raise DataError(
+            "Pass the block and then one or more Predictions, each as its own argument."
+        )
+    params = [prediction._param for prediction in predictions]
+    for k, param in enumerate(params):
+        if any(param is other for other in params[:k]):
+            raise DataError(f"Param {param.name} is named by two Predictions. Keep one.")
+    specs = list(dict.fromkeys(prediction._regression._spec for prediction in predictions))
+    count = sum(len(prediction._indices) for prediction in predictions)
+    width = sum(len(spec.features) + 1 for spec in specs)
+    if count * width > MOST_DESIGN_ENTRIES:
+        raise DataError(
+            f"{count:,} predictions times {width:,} coefficients is past the limit of "
+            f"{MOST_DESIGN_ENTRIES:,}. Use fewer features, or split the policy."
+        )
+    sizes = np.concatenate([_sizes(prediction) for prediction in predictions])
+    policy, directory = read_block(block, [(p._param, p._indices) for p in predictions], sizes)
+    forecasts = [
+        Forecast(
+            [(directory.name(p._param), index) for index in p._indices],
+            specs.index(p._regression._spec),
+            p._rows,
+            p._link,
+        )
+        for p in predictions
+    ]
+    return Declaration(policy, directory, specs, forecasts)
+
+
+def _sizes(prediction: Prediction) -> Array:
+    """The typical size of each prediction: that of y, through the link."""
+    factor = prediction._regression._spec.training.factor
+    size = np.hypot(factor.mean[-1:], factor.deviations()[-1:])
+    size = size if prediction._link is None else prediction._link.value(size)
+    return np.full(len(prediction._indices), typical(size))

@@ -1,0 +1,91 @@
+"""The pessimistic problem of an integer policy with predictions in its constraints.
+
+    min over β and t of  L(β) − c1·t   s.t.  some policy x is feasible at β,  t ≤ cost(x, β),
+    and for each known rule:  t ≤ cost(rule(β), β)  or  β breaks one of its rows by δ
+
+V jumps where a policy stops being feasible, and the supremum beyond a jump is not attained. So a
+rule counts as feasible until a row is broken by δ = MARGIN of that row's unit, and the optimum is
+exact for that margin. Each big-M is the range of its own expression over the derived region.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse
+
+from pyomo_opcost.arrays import Array
+from pyomo_opcost.formulations.draft import Draft, Formulation
+from pyomo_opcost.formulations.goal import PESSIMISTIC
+from pyomo_opcost.formulations.instance import Instance
+from pyomo_opcost.formulations.joint import features_of
+from pyomo_opcost.policy import Cell, Policy
+from pyomo_opcost.policy.block import add_feasible_set, objective
+from pyomo_opcost.policy.rule import Rule
+from pyomo_opcost.program import Expr, Feature, dot
+from pyomo_opcost.regression import Box
+from pyomo_opcost.regression.support import over_box
+
+MARGIN = 1e-5
+
+
+def _accepts(instance: Instance, side: int) -> bool:
+    policy = instance.policy
+    # A rule is linear in the predictions only if they multiply no continuous variable in a row.
+    linear_rules = bool(policy.integer[policy.cross.column].all())
+    return (
+        side == PESSIMISTIC
+        and policy.is_integer
+        and policy.cell is not Cell.OBJECTIVE
+        and linear_rules
+    )
+
+
+def _value(draft: Draft) -> Expr:
+    program, y, policy = draft.program, draft.predictions, draft.instance.policy
+    ceiling, unit = -draft.region.least_value, draft.scale.value
+    top = program.variables("optimality", "value", upper=ceiling, unit=unit)
+    cost = objective(policy, add_feasible_set(program, policy, y), y)
+    program.constrain("optimality", "some_policy", top - cost, upper=0.0, unit=unit)
+    box = draft.instance.space.linked(draft.region.change)
+    for rule in draft.findings.rules:
+        around = Box(box.low - rule.at, box.high - rule.at)
+        cap, least = _cost(policy, rule, y, around)
+        broken = _broken(draft, rule, around).sum() * max(ceiling - least, 0.0)
+        program.constrain("optimality", "known_policy", top - cap - broken, upper=0.0, unit=unit)
+    return -top
+
+
+def _broken(draft: Draft, rule: Rule, around: Box) -> Expr:
+    """A binary for each row that the region can break; it is 1 only if the row is broken."""
+    slopes = rule.slack_slope.toarray()
+    can = rule.slack - over_box(-slopes, around) <= -MARGIN
+    slopes, slack = slopes[can], rule.slack[can]
+    most = slack + over_box(slopes, around) + MARGIN
+    program = draft.program
+    broken = program.variables("optimality", "broken", len(slack), lower=0, upper=1, integer=True)
+    body = dot(slopes, draft.predictions) + (slack - slopes @ rule.at) + broken * most
+    program.constrain("optimality", "breaks_row", body, upper=most - MARGIN, unit=1.0)
+    program.constrain("optimality", "one_break", broken.sum(), upper=1.0)
+    return broken
+
+
+def _cost(policy: Policy, rule: Rule, y: Expr, around: Box) -> tuple[Expr, float]:
+    """cost(rule(ŷ), ŷ), and a lower bound on it over the region."""
+    at: Array = rule.at
+    value = policy.value(rule.x, at)
+    slope = policy.exposure(rule.x) + policy.cost_at(at) @ rule.response
+    bend = sparse.coo_array(policy.cost_slope.T @ rule.response)
+    products = y.take(bend.row).times(y.take(bend.col)) * bend.data
+    shifted = slope - bend @ at - bend.T @ at
+    cost = products.sum() + dot(shifted, y) + float(value - slope @ at + at @ (bend @ at))
+    swing = float(np.abs(bend.data) @ (around.reach[bend.row] * around.reach[bend.col]))
+    return cost, value - float(over_box(-slope, around)) - swing
+
+
+BILEVEL = Formulation(
+    "bilevel",
+    "the value moves in steps, so each policy found either caps it or must be made infeasible",
+    _accepts,
+    lambda instance: features_of(instance.policy) | {Feature.INTEGER},
+    _value,
+)

@@ -1,0 +1,104 @@
+"""A program with its regression block in place, waiting for a formulation to supply W."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pyomo_opcost.arrays import INF, Array
+from pyomo_opcost.formulations.goal import Goal
+from pyomo_opcost.formulations.instance import Instance, Piece, Region
+from pyomo_opcost.policy.rule import Rule
+from pyomo_opcost.program import Expr, Feature, Program, dot
+from pyomo_opcost.regression import Box
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Expected sizes. They affect accuracy and speed, never the answer."""
+
+    z: float
+    rise: float
+    value: float
+    objective: float
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a search has learnt that a formulation can use."""
+
+    pieces: Sequence[Piece] = ()
+    walls: Sequence[Piece] = ()
+    """Each must be at most zero for V to be finite."""
+    rules: Sequence[Rule] = ()
+    slopes: Box | None = None
+    """On the gradients in z of all the pieces of W."""
+
+
+class Draft:
+    def __init__(
+        self,
+        instance: Instance,
+        goal: Goal,
+        scale: Scale,
+        region: Region | None = None,
+        findings: Findings | None = None,
+        *,
+        plain: bool = False,
+    ) -> None:
+        """A `plain` draft is for people and files rather than for our own solve."""
+        self.instance, self.goal, self.scale, self.plain = instance, goal, scale, plain
+        self.region, self.findings = region or instance.everywhere(), findings or Findings()
+        self.program = Program()
+        with_loss = not goal.is_extreme or goal.max_rise < INF
+        self.z, self._rise = instance.space.add_to(
+            self.program, scale.z, self.region.z, plain=plain, with_loss=with_loss
+        )
+
+    @cached_property
+    def predictions(self) -> Expr:
+        sizes = self.instance.policy.units.prediction
+        space, change = self.instance.space, self.region.change
+        return space.add_predictions(self.program, self.z, self.scale.z, sizes, change)
+
+    def affine(self, offsets: Array, gradients: Array) -> Expr:
+        """offsets + gradients·ŷ, straight in z where that saves the prediction variables."""
+        space = self.instance.space
+        if space.links or self.plain:
+            return dot(gradients, self.predictions) + offsets
+        return dot(gradients @ space.design, self.z) + (offsets + gradients @ space.origin)
+
+    def of_pieces(self, pieces: Sequence[Piece]) -> Expr:
+        offsets = np.array([piece.offset for piece in pieces])
+        return self.affine(offsets, np.array([piece.gradient for piece in pieces]))
+
+    def finish(self, value: Expr) -> Program:
+        """Impose the goal on the rise and on W = `value`."""
+        goal, program, scale = self.goal, self.program, self.scale
+        if goal.max_rise < INF:
+            program.constrain(
+                "regression", "good_fit", self._rise, upper=goal.max_rise, unit=scale.rise
+            )
+        if goal.is_budget:
+            program.constrain("policy", "budget", value, upper=goal.max_value, unit=scale.value)
+        # Our own solves leave out the least loss, whose size would swamp the gap.
+        loss = self._rise + (self.instance.space.least if self.plain else 0.0)
+        program.minimize(goal.loss_weight * loss + goal.value_weight * value, scale.objective)
+        if goal.is_extreme:
+            program.sense = goal.side * self.instance.policy.sense
+        return program
+
+
+@dataclass(frozen=True)
+class Formulation:
+    """A way to write W as the least value of an expression over some more variables."""
+
+    name: str
+    summary: str
+    accepts: Callable[[Instance, int], bool]
+    features: Callable[[Instance], Set[Feature]]
+    """What it adds to the regression block's own features."""
+    value: Callable[[Draft], Expr]

@@ -1,0 +1,47 @@
+"""Every question as one form: trade the rise in loss against W, or cap one and minimise the other.
+
+W = side·V, with V in minimisation form, so that a lower W is always what the question wants.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pyomo_opcost.arrays import INF
+
+OPTIMISTIC, PESSIMISTIC = 1, -1
+
+
+@dataclass(frozen=True)
+class Goal:
+    """min loss_weight·rise + value_weight·W  s.t.  rise ≤ max_rise and W ≤ max_value."""
+
+    side: int
+    loss_weight: float
+    value_weight: float
+    max_rise: float = INF
+    max_value: float = INF
+
+    @staticmethod
+    def trade_off(side: int, c1: float) -> Goal:
+        return Goal(side, 1.0, c1)
+
+    @staticmethod
+    def extreme(side: int, slack: float) -> Goal:
+        return Goal(side, 0.0, 1.0, max_rise=slack)
+
+    @staticmethod
+    def budget(side: int, target: float) -> Goal:
+        return Goal(side, 1.0, 0.0, max_value=target)
+
+    @property
+    def is_budget(self) -> bool:
+        return self.max_value < INF
+
+    @property
+    def is_extreme(self) -> bool:
+        return self.loss_weight == 0
+
+    def score(self, rise: float, value: float) -> float:
+        """The objective, for a finite V = `value`."""
+        return self.loss_weight * rise + self.value_weight * self.side * value

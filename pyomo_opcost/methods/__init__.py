@@ -1,0 +1,1 @@
+"""The algorithms that solve a formulation, the choice among them, and the one verifier."""

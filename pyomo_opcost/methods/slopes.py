@@ -1,0 +1,43 @@
+"""The range of W's gradient over all its pieces, from LPs over the policies."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pyomo_opcost.arrays import INF, Array, Sparse
+from pyomo_opcost.methods.search import Search
+from pyomo_opcost.policy import Policy, PolicySolver
+from pyomo_opcost.policy.solver import OutOfTimeError
+from pyomo_opcost.policy.variants import relaxed
+from pyomo_opcost.regression import Box
+from pyomo_opcost.solvers import Settings, Termination
+
+
+def slopes_in_z(search: Search, side: int) -> Box | None:
+    """For a W that is the least of its pieces: a box around their gradients in z."""
+    family = search.instance.family(side)
+    if family is None:
+        return None
+    if side not in search.slopes:
+        search.slopes[side] = exposure_range(family, search.space.design, search.settings)
+    return search.slopes[side]
+
+
+def exposure_range(policy: Policy, directions: Array | Sparse, settings: Settings) -> Box:
+    """The range of exposure(x)·direction, for each column of `directions`."""
+    model = PolicySolver(relaxed(policy)).loaded(np.zeros(len(policy.offset_slope)))
+    costs, shift = policy.cost_slope @ directions, policy.offset_slope @ directions
+    ends = np.zeros((2, len(shift)))
+    for i in range(len(shift)):
+        column = costs[:, [i]]
+        cost = (column if isinstance(column, np.ndarray) else column.toarray())[:, 0]
+        cost = cost * policy.units.column
+        size = float(np.abs(cost).max())
+        for end, sign in enumerate((1.0, -1.0) if size else ()):
+            model.set_cost(sign * cost / size)
+            found = model.solve(settings.auxiliary().with_grace())
+            if found.termination is Termination.STOPPED:
+                raise OutOfTimeError
+            least = -INF if found.x is None else found.bound
+            ends[end, i] = sign * size * (least - 1e-9 * abs(least))
+    return Box(ends[0] + shift, ends[1] + shift)

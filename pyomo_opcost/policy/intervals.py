@@ -1,0 +1,92 @@
+"""Bounds on V when each prediction is known only to lie in an interval."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from pyomo_opcost.arrays import INF, Array, Sparse
+from pyomo_opcost.policy.policy import Cross, Policy, Units
+from pyomo_opcost.policy.solver import PolicySolver
+from pyomo_opcost.policy.variants import negated, relaxed
+from pyomo_opcost.solvers import Settings
+
+
+def least_value(policy: Policy, low: Array, high: Array, settings: Settings) -> float:
+    """A lower bound on V: every row and every cost gets its kindest predictions."""
+    return _solve(relaxed(policy), low, high, settings, kind=True)
+
+
+def greatest_value(policy: Policy, low: Array, high: Array, settings: Settings) -> float:
+    """An upper bound on V wherever some policy is feasible."""
+    safe = safe_value(policy, low, high, settings)
+    return safe if safe < INF else -least_value(negated(policy), low, high, settings)
+
+
+def safe_value(policy: Policy, low: Array, high: Array, settings: Settings) -> float:
+    """The worst cost of a policy that is feasible throughout the intervals, or ∞ if none is."""
+    return _solve(policy, low, high, settings, kind=False)
+
+
+def _solve(policy: Policy, low: Array, high: Array, settings: Settings, *, kind: bool) -> float:
+    """Splits x = x⁺ − x⁻, so that each coefficient has one kindest and one harshest end."""
+    lower = np.maximum(np.concatenate([policy.lower, -policy.upper]), 0.0)
+    upper = np.maximum(np.concatenate([policy.upper, -policy.lower]), 0.0)
+    keep = (upper > 0) | (np.arange(len(upper)) == 0)
+    cost_low, cost_high = (policy.cost + end for end in _ends(policy.cost_slope, low, high))
+    cost = np.concatenate([cost_low, -cost_high] if kind else [cost_high, -cost_low])
+    cost = np.where(upper > 0, cost, 0.0)[keep]
+    offset = _ends(sparse.csr_array(policy.offset_slope[None]), low, high)[not kind][0]
+    matrix_low, matrix_high = _matrix_ends(policy, low, high)
+    least, most = (
+        sparse.hstack(pair, format="csr")[:, keep]
+        for pair in ((matrix_low, -matrix_high), (matrix_high, -matrix_low))
+    )
+    shift_low, shift_high = _ends(policy.row_slope, low, high)
+    matrix = sparse.vstack([most, least] if kind else [least, most], format="csr")
+    shift = np.concatenate([shift_high, shift_low] if kind else [shift_low, shift_high])
+    sides, count = np.concatenate([policy.row_lower, policy.row_upper]), len(policy.rows)
+    endless = ~np.isfinite(abs(matrix).sum(axis=1) + shift) & np.isfinite(sides)
+    if not np.isfinite([*cost, offset]).all() or (endless.any() and not kind):
+        return -INF if kind else INF
+    rows = np.flatnonzero(np.isfinite(sides) & ~endless)
+    limits, units = sides[rows] - shift[rows], policy.units
+    split = replace(
+        policy,
+        cost=cost,
+        cost_slope=sparse.csr_array((len(cost), 0)),
+        offset=policy.offset + offset,
+        offset_slope=np.zeros(0),
+        matrix=matrix[rows],
+        cross=Cross(),
+        row_slope=sparse.csr_array((len(rows), 0)),
+        row_lower=np.where(rows < count, limits, -INF),
+        row_upper=np.where(rows < count, INF, limits),
+        lower=lower[keep],
+        upper=upper[keep],
+        integer=np.tile(policy.integer, 2)[keep],
+        units=Units(
+            np.tile(units.column, 2)[keep], np.tile(units.row, 2)[rows], units.value, np.zeros(0)
+        ),
+    )
+    loose = replace(settings.auxiliary().with_grace(), rel_gap=1e-2)
+    decision = PolicySolver(split).solve(np.zeros(0), loose)
+    return decision.bound if kind else decision.value
+
+
+def _ends(slope: Sparse, low: Array, high: Array) -> tuple[Array, Array]:
+    """The least and greatest slope·ŷ. Sparse products skip zeros, so 0·∞ never arises."""
+    up, down = slope.maximum(0), slope.minimum(0)
+    return up @ low + down @ high, up @ high + down @ low
+
+
+def _matrix_ends(policy: Policy, low: Array, high: Array) -> tuple[Sparse, Sparse]:
+    cross = policy.cross
+    terms = cross.coef * np.stack([low, high])[:, cross.prediction]
+    least, most = (
+        policy.matrix + sparse.csr_array((end, (cross.row, cross.column)), policy.matrix.shape)
+        for end in (terms.min(axis=0), terms.max(axis=0))
+    )
+    return least, most
