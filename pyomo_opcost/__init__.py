@@ -15,6 +15,7 @@ from pyomo_opcost.errors import (
 )
 from pyomo_opcost.problem import Problem
 from pyomo_opcost.regression import Prediction, Regression
+from pyomo_opcost.regression.cross_validation import RegressionCV
 from pyomo_opcost.regression.losses import Huber, PiecewiseLinearLoss, Quantile, SmoothLoss
 from pyomo_opcost.results import CostRange, Fit, Result, Status
 
@@ -54,6 +55,7 @@ __all__ = [
     "Problem",
     "Quantile",
     "Regression",
+    "RegressionCV",
     "Result",
     "SmoothLoss",
     "SolverError",

@@ -1,0 +1,165 @@
+"""Chooses the ridge or the lasso weight by cross-validation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyomo_opcost.arrays import Array, Indices
+from pyomo_opcost.data import Table, column, number, numeric_column
+from pyomo_opcost.errors import DataError
+from pyomo_opcost.regression.losses import find_loss
+from pyomo_opcost.regression.nominal import best_fit
+from pyomo_opcost.regression.regression import Regression, Specification
+from pyomo_opcost.regression.training import Rows
+from pyomo_opcost.solvers import Settings
+
+_POINTS_A_DECADE, _MOST_POINTS = 3, 40
+
+
+class RegressionCV(Regression):
+    """A Regression on all the rows, whose `penalty`, "ridge" or "lasso", is cross-validated.
+
+    Other keywords are those of `Regression`, for any convex loss. The weight chosen is `.ridge` or
+    `.lasso`. `.scores` has a row for each weight tried: `held_out_loss`, the weighted mean loss of
+    a row under the model fitted without its fold, its `standard_error` over folds, and `chosen`.
+    The least held-out loss wins, and the larger weight on a tie.
+
+    `grid` lists the weights to try. By default it runs from next to no shrinkage to next to no
+    model, whatever the data's units. `folds` is a number of folds, shuffled by `seed` and
+    stratified for a classification loss, or a fold label for each row, which keeps groups whole.
+
+    The loss is a sum, so a fold's model gets the penalties times its share of the total sample
+    weight. With `standardize`, it takes its scales from its own training rows.
+    """
+
+    scores: pd.DataFrame
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        penalty: str = "ridge",
+        grid: Iterable[float] | None = None,
+        folds: Any = 5,
+        seed: int = 0,
+        sample_weight: Any = None,
+        **options: Any,
+    ) -> None:
+        _check(X, y, penalty, options)
+        super().__init__(X, y, sample_weight=sample_weight, **options)
+        rows, fold_of = _rows_and_folds(self._spec, X, y, sample_weight, folds, seed)
+        values = _default_grid(self._spec, rows, penalty) if grid is None else _given_grid(grid)
+        held = [fold_of == fold for fold in np.unique(fold_of)]
+        shares = np.array([rows.weights[out].sum() for out in held]) / rows.weights.sum()
+        losses = np.array([_held_out(rows, out, penalty, values, options) for out in held])
+        mean = shares @ losses
+        best = np.flatnonzero(mean <= mean.min() + 1e-9 * abs(mean.min()))[-1]
+        self._spec = _penalised(self._spec, penalty, values[best], 1.0)
+        columns = {
+            "held_out_loss": mean,
+            "standard_error": np.sqrt(shares @ (losses - mean) ** 2 / (len(held) - 1)),
+            "chosen": values == values[best],
+        }
+        self.scores = pd.DataFrame(columns, pd.Index(values, name=penalty))
+
+    def __str__(self) -> str:
+        return f"{self!r}\n{self.scores.reset_index().to_string(index=False)}"
+
+
+def _check(X: Any, y: Any, penalty: str, options: dict[str, Any]) -> None:
+    if penalty not in ("ridge", "lasso"):
+        raise DataError(f"penalty must be 'ridge' or 'lasso', not {penalty!r}.")
+    if penalty in options:
+        raise DataError(f"{penalty} is the weight being chosen. Leave it out, or pass `grid`.")
+    if y is None or hasattr(X, "partitions"):
+        raise DataError("Cross-validation needs X and y in memory. Use a sample of the rows.")
+    if not (loss := find_loss(options.get("loss", "squared"))).convex:
+        raise DataError(f"Cross-validation needs a convex loss, such as 'hinge', not {loss.name}.")
+
+
+def _rows_and_folds(
+    spec: Specification, X: Any, y: Any, sample_weight: Any, folds: Any, seed: int
+) -> tuple[Rows, Indices]:
+    """The rows that have a positive weight, and the fold of each."""
+    table = Table.of("X", X)
+    given = np.ones(len(table)) if sample_weight is None else sample_weight
+    weights = numeric_column("sample_weight", given, table)
+    keep = weights > 0
+    rows = spec.training.rows or Rows(
+        table.values()[keep], numeric_column("y", y, table)[keep], weights[keep]
+    )
+    strata = rows.y if spec.loss.classification else np.zeros(len(rows.y))
+    if np.ndim(folds):
+        fold_of = pd.factorize(column("folds", folds, table)[keep])[0]
+    elif isinstance(folds, Integral) and 2 <= int(folds) <= len(strata):
+        shuffled = np.random.default_rng(seed).permutation(len(strata))
+        dealt = shuffled[np.argsort(strata[shuffled], kind="stable")]
+        fold_of = np.argsort(dealt) % int(folds)
+    else:
+        raise DataError(
+            f"folds must be a whole number from 2 to the {len(strata)} rows, or a label for each "
+            f"row, not {folds!r}."
+        )
+    if any(np.ptp(fold_of[strata == stratum]) == 0 for stratum in np.unique(strata)):
+        what = "Each class" if spec.loss.classification else "The table"
+        raise DataError(f"{what} needs rows in at least two folds. Add rows, or change `folds`.")
+    return rows, fold_of
+
+
+def _given_grid(grid: Iterable[float]) -> Array:
+    values = [number("grid", value, 0) for value in grid] if np.iterable(grid) else []
+    if not values:
+        raise DataError(f"grid must list at least one weight, not {grid!r}.")
+    return np.unique(values)
+
+
+def _default_grid(spec: Specification, rows: Rows, penalty: str) -> Array:
+    """Geometric, with ends taken from the loss's slopes g at the model with no feature.
+
+    Every coefficient is 0 from lasso = max |Xᵀg|. Ridge competes with curvature·σ², for the
+    singular values σ of X and the curvature Σg² / 4Σl of a parabola with these slopes and values.
+    """
+    factor, f = spec.training.factor, np.zeros(len(rows.y))
+    if spec.fit_intercept:
+        flat = Regression(rows.X[:, :0], rows.y, loss=spec.loss, sample_weight=rows.weights)
+        f += best_fit(flat._spec, Settings()).frame.centre[-1]
+    design = factor.matrix(centred=spec.fit_intercept)[:, :-1] / spec.scales
+    lengths = np.linalg.norm(design, axis=0)
+    varies = lengths > 1e-12 * factor.weight**0.5 * np.abs(factor.mean[:-1]) / spec.scales
+    step = 1e-6 * np.sqrt(np.average((rows.y - f) ** 2, weights=rows.weights))
+    if not (varies.any() and step and factor.deviations()[-1]):
+        raise DataError(f"y or every feature is constant, so there is no {penalty} to choose.")
+    slopes = (spec.loss.value(f + step, rows.y) - spec.loss.value(f - step, rows.y)) / (2 * step)
+    longest, shortest = lengths[varies].max(), lengths[varies].min()
+    if penalty == "ridge":
+        curvature = rows.weights @ slopes**2 / (4 * rows.weights @ spec.loss.value(f, rows.y))
+        high, low = 100 * curvature * np.linalg.norm(design, 2) ** 2, 1e-5 * curvature * shortest**2
+    else:
+        centred = (rows.X - spec.fit_intercept * factor.mean[:-1]) / spec.scales
+        steepest = np.abs((rows.weights * slopes) @ centred).max()
+        high = max(steepest, 1e-3 * longest * np.sqrt(rows.weights @ slopes**2))
+        low = 1e-4 * high * shortest / longest
+    count = min(round(_POINTS_A_DECADE * np.log10(high / low)) + 1, _MOST_POINTS)
+    return np.asarray(np.geomspace(low, high, count))
+
+
+def _held_out(rows: Rows, out: Any, penalty: str, values: Array, options: dict[str, Any]) -> Array:
+    """For each weight, the mean loss on the rows `out` of the model fitted to the others."""
+    spec = Regression(rows.X[~out], rows.y[~out], sample_weight=rows.weights[~out], **options)._spec
+    share = spec.training.factor.weight / rows.weights.sum()
+    specs = [_penalised(spec, penalty, value, share) for value in values]
+    fits = np.array([best_fit(each, Settings()).frame.centre for each in specs])
+    losses = [spec.loss.value(f, rows.y[out]) for f in fits[:, :-1] @ rows.X[out].T + fits[:, -1:]]
+    return np.asarray(np.average(losses, axis=1, weights=rows.weights[out]))
+
+
+def _penalised(spec: Specification, penalty: str, value: float, share: float) -> Specification:
+    ridge, lasso = (value, spec.lasso) if penalty == "ridge" else (spec.ridge, value)
+    return replace(spec, ridge=float(share * ridge), lasso=float(share * lasso))
