@@ -64,6 +64,8 @@ def param_order(param: Any, name: str, labels: pd.Index[Any] | None, count: int)
     order = match_rows(f"Param {param.name}", wanted, len(indices), name, labels, count)
     if order is not None:
         return list(order)
-    if count > 1 and not param.index_set().isordered() and not wanted.equals(labels):  # type: ignore[union-attr]
+    # Pyomo calls a product of ordered sets unordered, though it runs through it in order.
+    ordered = all(part.isordered() for part in param.index_set().subsets())
+    if count > 1 and not ordered and not wanted.equals(labels):  # type: ignore[union-attr]
         raise DataError(f"Param {param.name} has an unordered index, so {name} needs its labels.")
     return list(range(count))
