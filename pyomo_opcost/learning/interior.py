@@ -23,7 +23,7 @@ from pyomo_opcost.solvers import Settings
 _FLOOR = 1e-4  # below this the objective needs scaling anew before it can be proved
 _MOST_STEPS = 300
 _PATIENCE = 8
-_TRUSTED_DOUBT = 1e-8  # the dual tolerance of any LP solver
+_TRUSTED_DOUBT = 1e-8  # a dual feasibility tolerance, as in any LP solver
 _REACH = 30  # the bound allows for an optimum this many times farther than the scaling suggests
 
 
@@ -47,10 +47,8 @@ def minimise(
 
     `gap` guesses how far θ = 0 is from optimal. It affects only the number of steps.
     """
-    theta, groups = (
-        np.zeros(size),
-        [_Groups(term, size, gap) for term in maxima if len(term.weight)],
-    )
+    theta = np.zeros(size)
+    groups = [_Groups(term, size, gap) for term in maxima if len(term.weight)]
     best, lowest, bound, least_error, waited = theta, INF, 0.0, INF, 0
     for _ in range(_MOST_STEPS):
         value = sum(term.value(theta) for term in smooth)
@@ -124,7 +122,10 @@ def _cholesky(matrix: Array) -> tuple[Array, bool]:
 
 
 class _Groups:
-    """The tops t, slacks t − a·θ − h and multipliers of one `Maxima`."""
+    """The tops t, slacks t − a·θ − h and multipliers of one `Maxima`.
+
+    A step calls `linearise` once, then `aim` and `follow` for each direction, then `advance`.
+    """
 
     def __init__(self, term: Maxima, size: int, gap: float) -> None:
         self._term, self._padding = term, (0, size - term.size)
@@ -147,8 +148,7 @@ class _Groups:
         if p == 1:
             multiplier, conjugate = multiplier / ratio[:, None], 0.0
         else:
-            with np.errstate(over="ignore"):
-                conjugate = float((p - 1) * term.weight @ (ratio / p) ** (p / (p - 1)))
+            conjugate = float((p - 1) * term.weight @ (ratio / p) ** (p / (p - 1)))
         value = float(term.weight @ np.maximum(pieces.max(axis=1), 0.0) ** p)
         pull = np.pad(term.combined(multiplier), self._padding)
         return value, float(np.sum(multiplier * pieces)) - conjugate, pull
@@ -158,10 +158,8 @@ class _Groups:
         total = self.multiplier.sum(axis=1)
         self._stiffness = self.multiplier / self.slack
         # Σ multiplier = weight·p·t^(p − 1) is far closer to linear in logarithms.
-        p = self._term.power
-        self._shortfall = total * (
-            np.log(self._term.weight * p / total) + (p - 1) * np.log(self.top)
-        )
+        p, weight = self._term.power, self._term.weight
+        self._shortfall = total * (np.log(weight * p / total) + (p - 1) * np.log(self.top))
         curvature = (p - 1) * total / self.top
         self._resistance = self._stiffness.sum(axis=1) + curvature
         self._second_order: Array | float = 0.0

@@ -9,6 +9,7 @@ from pyomo_opcost.arrays import Array, typical
 from pyomo_opcost.learning.coordinates import Coordinates, spread
 from pyomo_opcost.learning.instances import Instances
 from pyomo_opcost.learning.interior import minimise
+from pyomo_opcost.learning.oracle import prices
 from pyomo_opcost.learning.pool import Pool
 from pyomo_opcost.learning.specification import Linear, Specification
 from pyomo_opcost.learning.terms import Maxima
@@ -31,7 +32,9 @@ class Master:
         self._reach = np.where(reach > 0, reach, typical(reach))  # the objective's slope in a cost
         size = float(np.mean(policy.units.prediction * self._reach))
         self._spread = float(np.mean(spread(spec, past.costs, past.weights) * self._reach))
-        self._spread, self.floor = max(self._spread, 1e-3 * size), 1e-4 * size * total
+        self._spread = max(self._spread, 1e-3 * size)
+        paid = past.weights @ np.abs(prices(policy, past.costs) * past.best().x).sum(axis=1)
+        self.floor = 1e-6 * float(paid + size * total)
         self._rows, self._weights, targets = X, past.weights, past.costs
         if X.ndim == 3:
             self._reach, targets = np.array([typical(self._reach)]), targets.reshape(-1, 1)
@@ -47,7 +50,7 @@ class Master:
         return float(self._past.weights @ losses) + self._spec.penalty(self.linear.coef)
 
     def solve(self, tolerance: float, gap: float, settings: Settings) -> None:
-        """To this relative gap, from `linear`, which is guessed to be `gap` short of the optimum."""
+        """To a relative gap of `tolerance`, from `linear`, whose own is guessed to be `gap`."""
         costs = self.reflected()
         unit = self.objective(self._policies.losses(costs) + self.charge * self._rays.losses(costs))
         if unit == 0:
@@ -56,6 +59,9 @@ class Master:
         cuts = [(*pool.cuts(), factor) for pool, factor in pools if pool.rivals.shape[1] > 1]
         axes, rank = self._axes()
         frame = self._frame(max(unit, 1e-6 * self.floor), self.linear, axes)
+        if not frame.size:  # every feature is zero, so all models predict alike
+            self.bound = unit
+            return
         smooth, maxima = frame.penalties()
         total = self._past.weights.sum()
         for slope, fixed, factor in cuts:
@@ -85,7 +91,6 @@ class Master:
         if self._X.ndim == 3:
             return None, 0
         differences = np.vstack([self._policies.differences(), self._rays.differences()])
-        _, singular, right = linalg.svd(
-            np.linalg.qr(differences / self._reach, mode="r"), lapack_driver="gesvd"
-        )
+        triangle = np.linalg.qr(differences / self._reach, mode="r")
+        _, singular, right = linalg.svd(triangle, lapack_driver="gesvd")
         return right.T, max(int(np.sum(singular > 1e-13 * singular[0])), 1)

@@ -65,7 +65,7 @@ class Oracle:
 
     def __init__(self, policy: Policy, deadline: float = INF) -> None:
         self.policy = policy
-        self._settings = Settings(rel_gap=1e-10, deadline=deadline)
+        self._settings = Settings(rel_gap=0.0, deadline=deadline)
         width = len(policy.cost)
         # With one "prediction" for each variable, every instance can have its own scale.
         priced = replace(
@@ -121,11 +121,12 @@ class Oracle:
         return found
 
     def _scale(self, price: Array) -> Array:
-        """Each row's usual term, as solvers' tolerances are absolute."""
-        terms = np.sort(np.abs(price) * self.policy.units.column, axis=1)
-        middle = terms.shape[1] - 1 - np.count_nonzero(terms, axis=1) // 2
-        scale = np.maximum(terms[np.arange(len(terms)), middle], 1e-6 * terms[:, -1])
-        return np.where(scale > 0, scale, 1.0)
+        """Each row's smallest term: tolerances are absolute, and most terms may be penalties."""
+        terms = np.abs(price) * self.policy.units.column
+        scale = np.maximum(
+            terms.min(axis=1, where=terms > 0, initial=INF), 1e-6 * terms.max(axis=1)
+        )
+        return np.where(scale < INF, scale, 1.0)
 
     def _solve(self, price: Array, start: Array | None) -> Decision:
         policy = self.policy

@@ -7,6 +7,7 @@ with a row for each instance and index.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -29,10 +30,10 @@ def error_weights(spec: Specification, past: Instances, settings: Settings) -> t
     if spec.family is Family.ONE_SIDED:
         return past.room(settings.deadline)
     if spec.family is Family.LOG and np.any(outside := np.abs(past.costs - 0.5) > 0.5):
+        entries = past.task.entries(np.sum(outside, axis=0) > 0)
         raise DataError(
-            f"The log loss is for probabilities, but costs lies outside [0, 1] for "
-            f"{past.task.entries(np.sum(outside, axis=0) > 0)}. Use another loss, or move the amounts "
-            "into the objective and predict only their probabilities."
+            f"The log loss is for probabilities, but costs lies outside [0, 1] for {entries}. Use "
+            "another loss, or move the amounts into the objective and predict their probabilities."
         )
     return np.ones_like(past.costs), np.ones_like(past.costs)
 
@@ -72,6 +73,8 @@ class _Column:
             if best.gap <= REL_GAP / 100:
                 break
             frame = Coordinates(self.spec, self.X, self.weights, step, best.objective, best.linear)
+            if not frame.size:  # every feature is zero, so all models predict alike
+                return replace(best, bound=best.objective)
             point = minimise(*self._terms(frame), frame.size, _TOLERANCE, settings)
             linear = frame.model(point.theta)
             if (objective := self._objective(linear)) <= best.objective * (1 + 1e-9):
@@ -90,21 +93,20 @@ class _Column:
         step = np.array([float(spread(spec, y, weights)[0]) or 1.0])
         room = np.maximum(self.over, self.under)
         with np.errstate(over="ignore"):
-            unit = float(
-                weights
-                @ ((room if room.any() else 1.0) * np.full_like(room, step[0])) ** spec.power
-            )
-            in_range = 1e-200 < unit < 1e200
-            if in_range:
-                linear = Coordinates(spec, self.X, weights, step, unit).least_squares(y)
-                objective = self._objective(linear)
-        if not (in_range and np.isfinite(objective)):
-            raise DataError(
-                f"Errors to the power {spec.power:g} leave the range of floating point. Lower `p`, "
-                "or give the costs in units that make them about 1."
-            )
+            unit = self._in_range(weights @ (step * (room + (not room.any()))) ** spec.power)
+            linear = Coordinates(spec, self.X, weights, step, unit).least_squares(y)
+            objective = self._objective(linear)
+        self._in_range(objective + unit)
         floor = float(weights @ (_ROUNDING * room * np.abs(self.y)) ** spec.power)
         return Trained(linear, objective, 0.0, max(floor, 1e-100 * unit)), step
+
+    def _in_range(self, loss: Any) -> float:
+        if not 1e-200 < loss < 1e200:
+            raise DataError(
+                f"Errors to the power {self.spec.power:g} leave the range of floating point. "
+                "Lower `p`, or give the costs in units that make them about 1."
+            )
+        return float(loss)
 
     def _objective(self, linear: Linear) -> float:
         f, y = linear.at(self.X)[:, 0], self.y

@@ -115,8 +115,10 @@ class SpoTraining:
     def _solve_over_pool(self, missed: float, accuracy: float) -> None:
         """Solve the master, and take rivals from the pool, until the pool has little to add."""
         pool = self.policies
+        # A rough solve proves no bound, and a time limit may leave no later chance for one.
+        tolerance = accuracy if self._settings.deadline == INF else _FINEST
         while not self._settings.expired:
-            self._master.solve(accuracy, min(max(30 * missed, 1e-2), 1.0), self._settings)
+            self._master.solve(tolerance, min(max(30 * missed, 1e-2), 1.0), self._settings)
             costs = self._master.reflected()
             more = pool.candidates(costs, _MORE_RIVALS)
             missed = self._missed(pool.losses(costs), pool.advantage(costs, more).max(axis=1))

@@ -78,6 +78,8 @@ class Task:
     def table(self, name: str, source: Any) -> Table:
         """A table of costs, with its columns in the Param's order."""
         table, count = _cost_table(name, source), len(self.indices)
+        if self.kind is ChoiceOracle and (width := table.frame.shape[1]) != count:
+            raise DataError(f"{name} has {width} columns, but there are {count} classes.")
         _check_width(table, self.name, count)
         wanted = None if self.indices[0] is None else self.labels
         sides = (f"the columns of {name}", _columns(table), count)
@@ -122,8 +124,8 @@ class Task:
 def _cost_table(name: str, source: Any) -> Table:
     if isinstance(source, pd.Series):
         source = source.to_frame()
-    elif isinstance(source, np.ndarray) and source.ndim == 1:
-        source = source[:, None]
+    elif isinstance(source, np.ndarray | list) and any(map(np.isscalar, source[:1])):
+        source = np.asarray(source)[:, None]
     table = Table.of(name, source)
     if not len(table):
         raise DataError(f"{name} has no rows.")

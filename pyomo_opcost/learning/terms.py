@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -35,6 +36,10 @@ class Squares:
         return 2 * (self.matrix @ theta + self.offset) @ self.matrix
 
     def hessian(self, theta: Array) -> Array:
+        return self._hessian
+
+    @cached_property
+    def _hessian(self) -> Array:
         return 2 * (self.matrix.T @ self.matrix)
 
 

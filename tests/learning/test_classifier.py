@@ -54,6 +54,8 @@ def test_classes_are_the_labels_of_the_columns():
     assert fit.predict(X).tolist() == labels.tolist()
     assert fit.predict_costs(X).idxmin(axis=1).equals(labels)
     assert fit.regret(X, costs[["small", "big"]]) == 0
+    with pytest.raises(oc.DataError, match="3 columns, but there are 2 classes"):
+        fit.score(X, np.ones((4, 3)))
 
 
 def test_class_labels_in_place_of_costs():

@@ -56,6 +56,14 @@ def test_the_scale_of_predictions_does_not_matter(scale, worst_ties):
     assert regret(case, costs * scale, costs, worst_ties=worst_ties) == pytest.approx(0, abs=1e-6)
 
 
+def test_prohibitive_costs_do_not_hide_small_differences():
+    case, costs = choice(8), np.full((20, 8), 1e10)
+    costs[:, :3] = np.random.default_rng(0).random((20, 3))
+    predicted = costs[::-1]
+    each = regret(case, predicted, costs, per_instance=True).to_numpy()
+    assert each == pytest.approx(case.regrets(predicted, costs))
+
+
 def test_rows_are_matched_by_label():
     costs = pd.DataFrame([[1.0, 2, 3], [6, 5, 4]], index=["mon", "tue"])
     predicted = pd.DataFrame([[0.0, 1, 1], [0, 1, 1]], index=["tue", "mon"])
@@ -81,6 +89,6 @@ def test_a_mixed_integer_policy_with_a_fixed_charge():
     m.link = pyo.Constraint(expr=m.sell <= 1e4 * m.open)
     m.market = pyo.Constraint(expr=m.sell <= 10)
     m.profit = pyo.Objective(expr=m.price * m.sell - 20 * m.open, sense=pyo.maximize)
-    predicted, true = np.array([1.0, 3, 3, 2, 2]), np.array([5.0, 1, 4, 3, 1])
+    predicted, true = [1.0, 3, 3, 2, 2], np.array([5.0, 1, 4, 3, 1])
     each = oc.regret(m, m.price, predicted, true, per_instance=True, worst_ties=True)
     assert each.tolist() == pytest.approx([30, 10, 0, 10, 10], abs=1e-6)

@@ -38,6 +38,7 @@ def test_optimum(loss, make, shared):
         check(case, *data, fit_intercept=seed != 2, loss=loss, **penalties)
 
 
+@pytest.mark.filterwarnings("ignore:Power atom")  # CVXPY writes 1.01 as 101/100, exactly
 @pytest.mark.parametrize("p", [1.01, 1.5, 3, 8])
 @pytest.mark.parametrize("loss", ["absolute", "one_sided"])
 def test_any_exponent(loss, p):
@@ -111,6 +112,14 @@ def test_costs_without_noise_are_recovered(loss):
     fit = case.learner(loss=loss).fit(X, costs)
     assert fit.status_ == "optimal"
     assert fit.predict(X) == pytest.approx(costs, abs=1e-6)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_features_that_are_all_zero(loss, shared):
+    case = blend()
+    X, costs, weights = sample(case, shared=shared)
+    check(case, 0 * X, costs, weights, fit_intercept=False, loss=loss)
 
 
 def test_a_single_instance_with_a_heavy_penalty():
