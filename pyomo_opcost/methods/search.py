@@ -160,7 +160,8 @@ class Search:
     @property
     def _least_rise(self) -> float:
         """Below this a rise is lost in rounding, or in the tolerances on the rows of the loss."""
-        return self.space.loss_size * (1e-12 if self.space.is_quadratic else 1e-3)
+        space = self.space
+        return space.loss_size * (1e-12 if space.is_quadratic else 1e-3 if space.convex else 0.1)
 
     def value_size(self, point: Point) -> float:
         nominal = abs(self.nominal.value) if self.nominal.finite else 0.0
