@@ -55,7 +55,12 @@ class Draft:
         self.program = Program()
         with_loss = not goal.is_extreme or goal.max_rise < INF
         self.z, self._rise = instance.space.add_to(
-            self.program, scale.z, self.region.z, plain=plain, with_loss=with_loss
+            self.program,
+            scale.z,
+            self.region.z,
+            plain=plain,
+            with_loss=with_loss,
+            rise_unit=scale.rise,
         )
 
     @cached_property

@@ -6,31 +6,76 @@ from dataclasses import replace
 
 import numpy as np
 
-from pyomo_opcost.arrays import INF
+from pyomo_opcost.arrays import INF, norm
 from pyomo_opcost.formulations import Draft, Findings, Formulation, Goal, Region
 from pyomo_opcost.methods.cuts import unbounded_model
-from pyomo_opcost.methods.search import Outcome, Search
+from pyomo_opcost.methods.search import Outcome, Point, Search
 from pyomo_opcost.methods.slopes import slopes_in_z
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.program import Program
 from pyomo_opcost.solvers import Termination, solve
 
+_NEAR = 1e-3
 
-def draft_for(search: Search, goal: Goal, region: Region | None, *, plain: bool = False) -> Draft:
-    """A draft that carries everything the search has learnt."""
+
+def draft_for(
+    search: Search, goal: Goal, region: Region | None, *, plain: bool = False, refined: bool = False
+) -> Draft:
+    """A draft that carries everything the search has learnt. `refined` trusts the incumbent."""
     slopes = None if search.space.links else slopes_in_z(search, goal.side)
     if slopes is not None and not np.isfinite(slopes.reach).all():
         slopes = None
     findings = Findings(search.pieces, search.walls, search.rules, slopes)
-    near = None if region is None else search.best(goal)
-    return Draft(search.instance, goal, search.scale(goal, near), region, findings, plain=plain)
+    near = search.best(goal) if refined or region is not None else None
+    scale = search.scale(goal, near)
+    if near is not None and region is not None and not near.rise > 0:
+        # The best fit says nothing of how far the optimum lies, but the region does.
+        z = min(scale.z, norm(region.z.reach)) or scale.z
+        scale = replace(scale, z=z, rise=scale.rise if goal.is_extreme else z**2)
+    if near is not None:
+        scale = replace(scale, objective=search.denominator(goal, near))
+    return Draft(search.instance, goal, scale, region, findings, plain=plain)
 
 
 def solve_directly(
     search: Search, goal: Goal, formulation: Formulation, region: Region | None
 ) -> Outcome:
-    draft = draft_for(search, goal, region)
-    return solve_draft(search, draft, draft.finish(formulation.value(draft)))
+    """Solve, and solve again if only the solver's tolerances stand in the way of a proof."""
+
+    def attempt(asked: Goal, refined: bool) -> Outcome:
+        draft = draft_for(search, asked, region, refined=refined)
+        return solve_draft(search, draft, draft.finish(formulation.value(draft)))
+
+    outcome = attempt(goal, refined=False)
+    if _is_nearly_proved(search, goal, outcome) and not goal.is_extreme:  # its scale was known
+        again = attempt(goal, refined=True)
+        outcome = outcome if again.proposal is None else again
+    proposal = outcome.proposal
+    if proposal and _is_nearly_proved(search, goal, outcome) and not search.admits(goal, proposal):
+        # It strayed past a cap. A tighter cap gives a model; the bound stays that of the true cap.
+        attempt(_tightened(goal, proposal), refined=True)
+    return replace(outcome, point=search.best(goal))
+
+
+def _is_nearly_proved(search: Search, goal: Goal, outcome: Outcome) -> bool:
+    point, proposal = outcome.point, outcome.proposal
+    if proposal is None or not proposal.finite or search.settings.expired:
+        return False
+    if point is not None and search.gap(goal, point, outcome.bound) <= search.settings.rel_gap:
+        return False
+    excess = goal.side * proposal.value - goal.max_value
+    return excess <= _NEAR * search.value_size(proposal) and (
+        search.gap(goal, proposal, outcome.bound) <= _NEAR
+    )
+
+
+def _tightened(goal: Goal, proposal: Point) -> Goal:
+    rise, value = proposal.rise - goal.max_rise, goal.side * proposal.value - goal.max_value
+    return replace(
+        goal,
+        max_rise=max(goal.max_rise - 1.5 * max(rise, 0.0), 0.0),
+        max_value=goal.max_value - 1.5 * max(value, 0.0),
+    )
 
 
 def solve_draft(search: Search, draft: Draft, program: Program) -> Outcome:
@@ -48,6 +93,8 @@ def solve_draft(search: Search, draft: Draft, program: Program) -> Outcome:
         return outcome
     try:
         point = search.evaluate(draft.z.at(found.x))
+        if point.rise > goal.max_rise and search.space.convex:
+            search.evaluate(point.z * goal.max_rise / point.rise)  # within the cap, by convexity
     except OutOfTimeError:
         return outcome
     if point.value == -INF:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -73,15 +74,29 @@ def find_incumbent(search: Search, goal: Goal, plan: Plan) -> bool:
     if _can_alternate(search):
         start = search.best(goal) or first_point(search)
         alternate(search, goal, search.piece_at(start))
-    for share in LADDER:
-        if search.best(goal) is not None or search.settings.expired:
-            break
-        wider = Goal.extreme(goal.side, share * search.space.loss_size)
-        if search.best(wider) is None:
-            continue
-        if region_at(search, goal.side, wider.max_rise).least_value <= goal.max_value:
-            run(search, wider, plan)
+    if search.best(goal) is None:
+        for wider, region in ladder(search, goal.side):
+            if region.least_value <= goal.max_value:
+                run(search, wider, plan)
+            if search.best(goal) is not None:
+                break
     return search.best(goal) is not None
+
+
+def ladder(search: Search, side: int) -> Iterator[tuple[Goal, Region]]:
+    """Ever wider sets of models. The last is all of them, if a ball confines them."""
+    whole = region_at(search, side, INF)
+    for share in LADDER:
+        wider = Goal.extreme(side, share * search.space.loss_size)
+        if search.settings.expired:
+            return
+        if search.best(wider) is not None:
+            region = region_at(search, side, wider.max_rise)
+            if whole.finite and np.all(region.z.reach >= 0.9 * whole.z.reach):
+                break
+            yield wider, region
+    if whole.finite:
+        yield Goal.extreme(side, INF), whole
 
 
 def proved_region(search: Search, goal: Goal, plan: Plan) -> Region:

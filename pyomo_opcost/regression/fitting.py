@@ -134,7 +134,15 @@ class Fitting:
             intercept=(float(centre[-1]), basis[-1]) if self.spec.fit_intercept else None,
         )
 
-    def add_to(self, program: Program, z: Expr, unit: float, tag: int | None, plain: bool) -> Expr:
+    def add_to(
+        self,
+        program: Program,
+        z: Expr,
+        unit: float,
+        tag: int | None,
+        plain: bool,
+        rise_unit: float | None = None,
+    ) -> Expr:
         """Add the ball and whatever the loss needs, and return the rise.
 
         `unit` is the expected size of z, and `tag` numbers the regression if there are several.
@@ -143,7 +151,8 @@ class Fitting:
         rise = self.quadratic.expr(z)
         self.add_ball(program, z, unit, tag)
         if self.sample is not None:
-            rise = rise + self.spec.loss.formulate(program, self.sample, z, unit, plain)
+            size = rise_unit or unit**2
+            rise = rise + self.spec.loss.formulate(program, self.sample, z, size, plain)
         if plain:
             self._name_coefficients(program, z, tag)
         return rise + self._lasso(program, z, unit, tag)

@@ -33,7 +33,7 @@ def best_fit(spec: Specification, settings: Settings) -> Fitting:
     z = program.variables("regression", "shift", int(moving.sum()), unit=unit)
     part = fitting.restricted(moving)
     program.minimize(part.add_to(program, z, unit, None, plain=False), fitting.loss_size)
-    found = solve(program, replace(settings.auxiliary().with_grace(), rel_gap=1e-7))
+    found = solve(program, replace(settings.auxiliary().with_grace(), rel_gap=1e-8))
     if found.termination is Termination.UNBOUNDED:
         raise UnboundedError(f"The {spec.loss.name} loss has no minimum. Add `ridge` or `radius`.")
     if found.x is None and not settings.expired:

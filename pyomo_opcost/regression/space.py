@@ -64,6 +64,8 @@ class Space:
         self.loss_size = sum(fitting.loss_size for fitting in self.fittings)
         self.convex = all(fitting.spec.loss.convex for fitting in self.fittings)
         self.is_quadratic = all(fitting.is_quadratic for fitting in self.fittings)
+        self.enclosures: dict[float, tuple[Box, Box]] = {}
+        """By level, those that took a solver to find."""
 
     def _without_idle(self, source: int, fitting: Fitting, used: Mask) -> Fitting:
         """Drop the collinear directions that move neither the loss nor a prediction in use."""
@@ -172,6 +174,7 @@ class Space:
         *,
         plain: bool = False,
         with_loss: bool = True,
+        rise_unit: float | None = None,
     ) -> tuple[Expr, Expr]:
         """The regression block: returns z, expected to be of size `unit`, and the rise."""
         box = box or Box.everything(self.size)
@@ -182,7 +185,7 @@ class Space:
         for k, (fitting, part) in enumerate(zip(self.fittings, self.parts, strict=True)):
             arguments = (program, z.take(part), unit, k if several else None)
             if with_loss:
-                rise = rise + fitting.add_to(*arguments, plain)
+                rise = rise + fitting.add_to(*arguments, plain, rise_unit)
             else:
                 fitting.add_ball(*arguments)
         return z, rise

@@ -15,6 +15,8 @@ _SAFETY = 1 + 1e-6  # widens each bound past the solvers' tolerances
 
 def enclose(space: Space, level: float, settings: Settings) -> tuple[Box, Box]:
     """Boxes around z and around f − origin, over the good models of this level."""
+    if level in space.enclosures:
+        return space.enclosures[level]
     boxes, low, high = [], np.zeros(len(space.origin)), np.zeros(len(space.origin))
     for fitting, part in zip(space.fittings, space.parts, strict=True):
         box, design = _coordinates(fitting, level + space.slop, settings), space.design[:, part]
@@ -22,7 +24,10 @@ def enclose(space: Space, level: float, settings: Settings) -> tuple[Box, Box]:
         high += _support(fitting, design, box, level + space.slop, settings)
         low -= _support(fitting, -design, box, level + space.slop, settings)
     z = Box(np.concatenate([b.low for b in boxes]), np.concatenate([b.high for b in boxes]))
-    return Box(z.low * _SAFETY, z.high * _SAFETY), Box(low * _SAFETY, high * _SAFETY)
+    found = Box(z.low * _SAFETY, z.high * _SAFETY), Box(low * _SAFETY, high * _SAFETY)
+    if not (space.is_quadratic or settings.expired):
+        space.enclosures[level] = found
+    return found
 
 
 def over_box(directions: Array, box: Box) -> Array:
@@ -73,7 +78,7 @@ def _solved(fitting: Fitting, rows: Array, level: float, settings: Settings) -> 
     unit *= max(1.0, (level / fitting.loss_size) ** 0.5)  # far out, these losses grow linearly
     program = Program()
     z = program.variables("regression", "shift", fitting.size, unit=unit)
-    rise = fitting.add_to(program, z, unit, None, plain=False)
+    rise = fitting.add_to(program, z, unit, None, plain=False, rise_unit=level)
     program.constrain("regression", "level", rise, upper=level, unit=level or fitting.loss_size)
     bounds = np.full(len(rows), INF)
     for i, row in enumerate(rows):

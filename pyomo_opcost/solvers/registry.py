@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Set
+from contextlib import suppress
 from dataclasses import replace
 
 from pyomo_opcost.arrays import INF
@@ -10,6 +11,7 @@ from pyomo_opcost.errors import SolverError
 from pyomo_opcost.program import Feature, Program, StandardForm
 from pyomo_opcost.solvers.base import Settings, Solution, Solver
 from pyomo_opcost.solvers.clarabel import CLARABEL
+from pyomo_opcost.solvers.floor import solve_above_floor
 from pyomo_opcost.solvers.newton import solve_by_newton
 from pyomo_opcost.solvers.polish import polish
 from pyomo_opcost.solvers.pyomo_solver import pyomo_solver
@@ -46,13 +48,17 @@ def solve(program: Program, settings: Settings) -> Solution:
     automatic, settings = settings.solver is None, replace(settings, solver=solver.name)
 
     def run(form: StandardForm, settings: Settings) -> Solution:
-        found = solver.run(form, settings)
+        if form.complements:
+            found = solve_above_floor(form, settings, solver.run)
+        else:
+            found = solver.run(form, settings)
         if features - {Feature.INTEGER}:
             found = polish(form, found)
         if automatic and solver is CLARABEL and found.bound == -INF and not settings.expired:
             # An interior-point method's verdicts and failures on flat problems need a second look.
-            second = polish(form, HIGHS.run(form, settings.auxiliary()))
-            found = second if second.x is not None or found.x is None else found
+            with suppress(SolverError):
+                second = polish(form, HIGHS.run(form, settings.auxiliary()))
+                found = second if second.x is not None or found.x is None else found
         return found
 
     if form.epigraphs and features <= _CONVEX:

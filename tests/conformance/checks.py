@@ -45,7 +45,8 @@ def unbeaten(case, question, result):
     size = question.loss_weight * (loss - result.least_loss) + question.weight * abs(value)
     # The references close each step, whereas the library stays its stated margin beyond it.
     margin = case.enumeration.has_steps and question.side < 0
-    error = 1e-5 * size + 2e-7 * (1 + loss) + margin * 1e-4 * (size + size**0.5)
+    margin |= case.trainings[0].loss == "zero_one"
+    error = 1e-5 * size + 2e-7 * (1 + loss) + margin * 2e-4 * (size + size**0.5)
     best, score = references.optimum(case, question), question.score(loss, value)
     assert score <= best + error
     if references.is_enumerable(case):

@@ -77,6 +77,18 @@ def transport(rng):
     )
 
 
+def depot(rng):
+    """One demand can outgrow its capacity, and the worst policy's cost has no bound."""
+    cost = rng.uniform(1, 2, 3) * [1, 2, 3]
+    return Policy(
+        2,
+        [INF] * 3,
+        0,
+        lambda x, y: dot(cost, x),
+        lambda x, y: [x[0] - 3 - y[0], x[1] + x[2] - 3 - y[1], 7 - x[0] - x[1]],
+    )
+
+
 def production(rng):
     use, margin = rng.uniform(0.5, 2, (2, 3)), rng.uniform(1, 3, 3)
     return Policy(
@@ -192,7 +204,7 @@ POLICIES = {
     **{
         make.__name__: make
         for make in (
-            *(schedule, transport, production, assignment, covering, knapsack, repairman),
+            *(schedule, transport, depot, production, assignment, covering, knapsack, repairman),
             *(staffing, small_staff, overtime, market, blend),
         )
     },

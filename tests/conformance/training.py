@@ -25,7 +25,10 @@ FORMULAS = {
         lambda f, y: np.where(abs(y - f) < 0.4, (y - f) ** 2, 0.8 * abs(y - f) - 0.16),
         lambda f, y: cp.huber(y - f, 0.4),
     ),
-    "logistic": (lambda f, y: np.logaddexp(0, -y * f), lambda f, y: cp.logistic(cp.multiply(-y, f))),
+    "logistic": (
+        lambda f, y: np.logaddexp(0, -y * f),
+        lambda f, y: cp.logistic(cp.multiply(-y, f)),
+    ),
     "exponential": (lambda f, y: np.exp(-y * f), lambda f, y: cp.exp(cp.multiply(-y, f))),
     "hinge": (lambda f, y: np.maximum(1 - y * f, 0), lambda f, y: cp.pos(1 - cp.multiply(y, f))),
     "ramp": (lambda f, y: np.minimum(np.maximum(1 - y * f, 0), 1), None),
@@ -60,7 +63,7 @@ class Training:
         X = rng.normal(0.2, 1, (self.rows, features)) * rng.uniform(0.6, 1.4, features)
         y = X @ rng.choice([-0.6, 0.6], features) / features**0.5 + rng.normal(0.1, 0.6, self.rows)
         if LOSSES[self.loss].classification:
-            y = np.sign(y)
+            y = np.sign(y - np.quantile(y, 0.45))
         return X, y, rng.uniform(0.3, 2, self.rows) if self.weighted else np.ones(self.rows)
 
     def regression(self, y_unit=1.0, x_units=1.0):

@@ -56,7 +56,7 @@ class Loss(ABC):
     ) -> Expr:
         """An expression whose least value, for each z, is Σ w·l less its value at z = 0.
 
-        `unit` is the expected size of z. `plain` asks for the form that a file can hold.
+        `unit` is the expected size of that rise. `plain` asks for the form that a file can hold.
         """
 
     def check(self, sample: Sample) -> None:  # noqa: B027 (most losses have nothing to check)
@@ -109,7 +109,7 @@ class SmoothLoss(Loss):
     def formulate(
         self, program: Program, sample: Sample, z: Expr, unit: float, plain: bool
     ) -> Expr:
-        rise = program.variables("regression", "data_loss", unit=unit**2)
+        rise = program.variables("regression", "data_loss", unit=unit)
         program.epigraph(rise, _TotalLoss(self, sample), z)
         return rise
 
