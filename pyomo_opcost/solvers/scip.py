@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import pyscipopt as scip
 from pyomo_opcost.arrays import INF
 from pyomo_opcost.errors import SolverError
 from pyomo_opcost.program import Expr, Feature, StandardForm
-from pyomo_opcost.solvers.base import Settings, Solution, Solver, Termination
+from pyomo_opcost.solvers.base import Settings, Solution, Solver, Termination, unbounded_if_feasible
 from pyomo_opcost.solvers.scip_tangents import add_epigraphs
 
 _TOLERANCE = 1e-8
@@ -34,7 +33,7 @@ def _run(form: StandardForm, settings: Settings) -> Solution:
     if status == "userinterrupt":
         raise KeyboardInterrupt
     if status == "inforunbd":
-        return _unbounded_if_feasible(form, settings)
+        return unbounded_if_feasible(form, settings, _run)
     if status in _VERDICTS:
         return Solution(_VERDICTS[status])
     best = model.getBestSol() if model.getNSols() else None
@@ -44,15 +43,13 @@ def _run(form: StandardForm, settings: Settings) -> Solution:
     return Solution(done, point, -INF if model.isInfinity(-bound) else bound)
 
 
-def _unbounded_if_feasible(form: StandardForm, settings: Settings) -> Solution:
-    found = _run(replace(form, cost=0 * form.cost, curvature=form.curvature * 0.0), settings)
-    return Solution(found.termination if found.x is None else Termination.UNBOUNDED)
-
-
 def _configure(model: Any, settings: Settings) -> None:
     if not settings.tee:
         model.hideOutput()
     model.setParam("numerics/feastol", _TOLERANCE)
+    # Probing on aggregated variables cut off an optimum that lay just inside a bound.
+    model.setParam("presolving/donotaggr", True)
+    model.setParam("presolving/donotmultaggr", True)
     model.setParam("limits/absgap", settings.rel_gap / 5)
     for name, value in settings.options.items():
         try:

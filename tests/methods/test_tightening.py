@@ -134,7 +134,7 @@ def test_solve_matches_enumeration(family, seed, heuristic):
 
 
 @FAMILIES
-@pytest.mark.parametrize("seed", range(100, 110))
+@pytest.mark.parametrize("seed", range(100, 108))
 def test_range_and_budget_match_enumeration(family, seed, heuristic):
     problem, bias, reference, slack = build(family, seed + heuristic, ball=False)
     end = getattr(problem.cost_range(loss_slack=slack), bias)

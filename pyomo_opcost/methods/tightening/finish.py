@@ -9,6 +9,8 @@ from pyomo_opcost.methods.tightening.rivals import Rivals
 from pyomo_opcost.program import Program, concatenate, dot
 from pyomo_opcost.solvers import Settings, Termination, solve
 
+_CLEARANCE = 1e-4  # a bound within the solver's tolerance of a vertex can lose that vertex
+
 
 def best_rival(
     rivals: Rivals, tests: Sequence[tuple[float, Array, float]], gap_unit: float, settings: Settings
@@ -20,7 +22,8 @@ def best_rival(
     )
     sides = {"lower": core.row_lower, "upper": core.row_upper}
     program.constrain("", "row", dot(core.matrix, x), **sides, unit=1.0)
-    u = program.define("", "u", dot(maps[:-1], x) + base[:-1], lower=rivals.low, upper=rivals.high)
+    low, high = rivals.low - _CLEARANCE, rivals.high + _CLEARANCE
+    u = program.define("", "u", dot(maps[:-1], x) + base[:-1], lower=low, upper=high)
     regret = program.define("", "regret", dot(maps[-1], x) + base[-1])
     gain = program.variables("", "gain", lower=0.0)
     for constant, tilt, bend in tests:
@@ -28,7 +31,7 @@ def best_rival(
         program.constrain("", "test", body, lower=-constant, unit=1.0)
     cuts, constants = rivals.cut_rows(rivals.cuts)
     body = dot(cuts, concatenate([x, u, regret])) + constants
-    program.constrain("", "cut", body - gain, lower=0.0, unit=1.0)
+    program.constrain("", "cut", body - gain, lower=-_CLEARANCE, unit=1.0)
     program.minimize(-gain, gap_unit)
     found = solve(program, settings)
     if found.termination is Termination.INFEASIBLE:
