@@ -1,0 +1,83 @@
+"""What an analyst could run instead, on the same instances."""
+
+import time
+from contextlib import suppress
+
+import cvxpy as cp
+import numpy as np
+import pyomo.environ as pyo
+from scipy import optimize, sparse
+
+from benchmarks.families import Case
+from pyomo_opcost.analysis.solve import trade_off
+from pyomo_opcost.formulations import Draft
+from pyomo_opcost.methods.incumbent import alternate
+from pyomo_opcost.methods.plan import formulations_for
+from pyomo_opcost.methods.region import derive_region
+from pyomo_opcost.solvers import solve
+
+SAME_GAP = {"mip_rel_gap": 1e-6}
+
+
+def plain_solve(case: Case) -> None:
+    """The floor: the policy alone, at the Param's present values, through Pyomo and HiGHS."""
+    pyo.SolverFactory("highs").solve(case.model, options=SAME_GAP)
+
+
+def _sign(case: Case, bias: str) -> int:
+    return 1 if (bias == "optimistic") == (case.model.goal.sense == pyo.minimize) else -1
+
+
+def _with_ones(X: np.ndarray) -> np.ndarray:
+    return np.column_stack([X, np.ones(len(X))])
+
+
+def nelder_mead(case: Case, bias: str, c1: float, seconds: float) -> tuple[float, bool]:
+    """The paper's method, from least squares, around a persistent solver.
+
+    Returns its best objective, and whether it stopped by itself within `seconds`.
+    """
+    X, X_new, model = _with_ones(case.X), _with_ones(case.X_new), case.model
+    solver, deadline, values = pyo.SolverFactory("highs"), time.perf_counter() + seconds, []
+
+    def objective(beta: np.ndarray) -> float:
+        if values and time.perf_counter() > deadline:
+            raise TimeoutError
+        model.value.store_values(dict(zip(model.value, (X_new @ beta).tolist(), strict=True)))
+        solver.solve(model, options=SAME_GAP)
+        loss = float(np.sum((case.y - X @ beta) ** 2))
+        values.append(loss + _sign(case, bias) * c1 * pyo.value(model.goal))
+        return values[-1]
+
+    with suppress(TimeoutError):
+        optimize.minimize(objective, np.linalg.lstsq(X, case.y)[0], method="Nelder-Mead")
+        return min(values), True
+    return min(values), False
+
+
+def by_hand(case: Case, c1: float) -> float:
+    """The convex cell of an LP policy, reformulated by hand for CVXPY and Clarabel."""
+    beta = cp.Variable(case.X.shape[1] + 1)
+    predicted = _with_ones(case.X_new) @ beta
+    if "tails" in case.data:
+        when = cp.Variable(len(case.model.time), nonneg=True)
+        rows = [when[case.data["tails"]] + predicted <= when[case.data["heads"]]]
+        value = when[-1] - when[0]
+    else:
+        size = len(case.data["supply"])
+        rent, price = cp.Variable(size, nonneg=True), cp.Variable(size)
+        each, ones = sparse.eye_array(size), np.ones((size, 1))
+        rows = [sparse.kron(ones, each) @ price - sparse.kron(each, ones) @ rent <= predicted]
+        value = case.data["supply"] @ rent - case.data["demand"] @ price
+    loss = cp.sum_squares(case.y - _with_ones(case.X) @ beta)
+    return cp.Problem(cp.Minimize(loss + c1 * value), rows).solve(solver=cp.CLARABEL)
+
+
+def plain_bilinear(case: Case, c1: float, seconds: float) -> float:
+    """SCIP's bound on the objective, with one product for each prediction and derived bounds."""
+    search = case.problem()._call({"time_limit": seconds}).search
+    goal = trade_off(case.nonconvex_bias, c1)
+    alternate(search, goal, search.piece_at(search.nominal), rounds=1)
+    draft = Draft(search.instance, goal, search.scale(goal), derive_region(search, goal))
+    program = draft.finish(formulations_for(search, goal.side)[0].value(draft))
+    return search.space.least + solve(program, search.settings).bound

@@ -1,0 +1,104 @@
+"""Large policies, from the user's block to the verified result, beside the peers."""
+
+import warnings
+from statistics import median
+
+import pyomo_opcost as oc
+from benchmarks import peers
+from benchmarks.families import Case, facilities, knapsack, network, transport
+from benchmarks.measure import print_table, timed
+
+FULL = [
+    (knapsack, 200),
+    (knapsack, 2000),
+    (network, 1000),
+    (network, 10_000),
+    (transport, 100),
+    (facilities, 20),
+]
+QUICK = [(knapsack, 20), (network, 40), (transport, 4), (facilities, 3)]
+A_MINUTE = {"knapsack 200", "knapsack 2000", "network 1000"}  # the rest get a shorter limit
+
+
+def main(quick: bool) -> None:
+    peers.plain_solve(_loaded(knapsack(5, 0)))  # imports are not part of any solve
+    peers.by_hand(network(40, 0), 1.0)
+    for title, row in (("Convex cells", _convex), ("Non-convex cells", _nonconvex)):
+        rows = []
+        for family, size in QUICK if quick else FULL:
+            cases = [_loaded(family(size, seed)) for seed in range(1 if quick else 3)]
+            rows += [row(cases, rise, quick) for rise in ((0.05,) if quick else (0.05, 0.3))]
+        print_table(title, rows)
+
+
+def _loaded(case: Case) -> Case:
+    sequential = case.problem().solve()
+    case.model.value.store_values(sequential.predictions["value"].to_dict())
+    case.data["plain"] = median(timed(peers.plain_solve, case)[0] for _ in range(3))
+    return case
+
+
+def _ours(
+    case: Case, bias: str, rise: float, limit: float | None = None
+) -> tuple[float, oc.Result]:
+    c1 = case.problem().c1_grid(bias, loss_rise=rise)[-1]
+    with warnings.catch_warnings(action="ignore", category=oc.OpCostWarning):
+        return timed(lambda: case.problem().solve(bias, c1, time_limit=limit))
+
+
+def _excess(objective: float, result: oc.Result) -> float:
+    """On the scale of `Result.gap`."""
+    size = result.loss - result.least_loss + result.c1 * abs(result.policy_value)
+    return (objective - result.objective) / size
+
+
+def _summary(cases: list[Case], rise: float, runs: list[tuple[float, oc.Result]]) -> dict:
+    pairs = list(zip(cases, runs, strict=False))
+    return {
+        "policy": cases[0].name,
+        "loss rise": f"{rise:.0%}",
+        "seconds": median(seconds for seconds, _ in runs),
+        "plain solves": median(seconds / case.data["plain"] for case, (seconds, _) in pairs),
+    }
+
+
+def _nelder_mead(case: Case, result: oc.Result, seconds: float) -> tuple[float, bool, float]:
+    spent, (objective, stopped) = timed(peers.nelder_mead, case, result.bias, result.c1, seconds)
+    assert objective >= result.bound - 1e-9 * abs(result.bound), "a heuristic beat our bound"
+    return spent, stopped, _excess(objective, result)
+
+
+def _convex(cases: list[Case], rise: float, quick: bool) -> dict:
+    runs = [_ours(case, case.convex_bias, rise) for case in cases]
+    assert all(result.status == "optimal" for _, result in runs)
+    row = _summary(cases, rise, runs)
+    if cases[0].data.keys() & {"tails", "supply"}:
+        ratios = []
+        for case, (seconds, result) in zip(cases, runs, strict=True):
+            spent, objective = timed(peers.by_hand, case, result.c1)
+            assert abs(_excess(objective, result)) < 1e-5, "CVXPY disagrees"
+            ratios.append(spent / seconds)
+        row["CVXPY ÷ ours"] = median(ratios)
+    seconds, result = runs[0]
+    budget = 0.2 if quick else 101 * seconds if rise < 0.1 else 3.0
+    spent, stopped, excess = _nelder_mead(cases[0], result, budget)
+    ratio = f"{'' if stopped else 'over '}{spent / seconds:.0f}"
+    return row | {"Nelder–Mead ÷ ours": ratio, "its excess then": f"{excess:.1e}"}
+
+
+def _nonconvex(cases: list[Case], rise: float, quick: bool) -> dict:
+    runs, limit = [], 60.0 if cases[0].name in A_MINUTE else 20.0
+    for case in cases:
+        runs.append(_ours(case, case.nonconvex_bias, rise, limit))
+        if runs[-1][1].status != "optimal" or runs[-1][0] > 10:
+            break  # a slow row is measured once
+    proved, result = sum(result.status == "optimal" for _, result in runs), runs[0][1]
+    assert proved or not quick
+    bound = peers.plain_bilinear(cases[0], result.c1, 0.5 if quick else 5.0)
+    assert _excess(bound, result) <= 1e-5, "SCIP's bound lies above our solution"
+    return _summary(cases, rise, runs) | {
+        "proved": f"{proved} of {len(runs)}",
+        "worst gap": f"{max(result.gap for _, result in runs):.1e}",
+        "plain SCIP's gap at 5 s": f"{-_excess(bound, result):.1e}",
+        "Nelder–Mead's excess at 3 s": f"{_nelder_mead(cases[0], result, 0.2 if quick else 3.0)[2]:.1e}",
+    }
