@@ -51,6 +51,11 @@ def _configure(model: Any, settings: Settings) -> None:
     model.setParam("presolving/donotaggr", True)
     model.setParam("presolving/donotmultaggr", True)
     model.setParam("limits/absgap", settings.rel_gap / 5)
+    # These take most of the time on programs with so few non-linear terms, and gain nothing.
+    for plugin in ("heuristics/mpec", "heuristics/multistart", "separating/aggregation"):
+        model.setParam(f"{plugin}/freq", -1)
+    # Else the LP solver is asked for more digits than it has, and says so on stderr.
+    model.setParam("constraints/nonlinear/tightenlpfeastol", False)
     for name, value in settings.options.items():
         try:
             model.setParam(name, value)
