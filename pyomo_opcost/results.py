@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -12,7 +13,9 @@ import numpy as np
 import pandas as pd
 
 from pyomo_opcost.data import Table, column, numeric_column
+from pyomo_opcost.encoding import Encoding
 from pyomo_opcost.errors import DataError, listing
+from pyomo_opcost.saved import read_fit
 
 Values: TypeAlias = "dict[str, pd.Series[float] | float]"
 
@@ -41,16 +44,36 @@ class Fit:
     intercept: float
     classes: tuple[Any, Any] | None = None
     """For a classification loss, the labels that stand for −1 and +1."""
+    _encoding: Encoding | None = field(default=None, repr=False)
+
+    @classmethod
+    def from_json(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        result: int | str | None = None,
+        regression: int | None = None,
+    ) -> Fit:
+        """A model that `pyomo-opcost --json` saved. It takes category columns as they were.
+
+        Where the file holds several, `result` is a position or a name such as "pessimistic", and
+        `regression` a position in the order of the Params.
+        """
+        return cls(*read_fit(path, result, regression))
+
+    def _table(self, X: Any) -> Table:
+        encoded = X if self._encoding is None else self._encoding.apply(X)
+        return Table.of("X", encoded, list(self.coef.index))
 
     def predict(self, X: Any) -> Any:
         """f(x) for each row: a Series for a DataFrame, else an array."""
-        table = Table.of("X", X, list(self.coef.index))
+        table = self._table(X)
         values = table.values() @ self.coef.to_numpy() + self.intercept
         return pd.Series(values, table.index) if table.labelled else values
 
     def score(self, X: Any, y: Any) -> float:
         """r², or for a classification loss the share of rows classified correctly."""
-        table, f = Table.of("X", X, list(self.coef.index)), np.asarray(self.predict(X))
+        table, f = self._table(X), np.asarray(self.predict(X))
         if self.classes is not None:
             labels = column("y", y, table)
             if len(unknown := labels[~labels.isin(self.classes)]):

@@ -1,0 +1,201 @@
+"""Reads a CSV file or an Excel sheet as a grid of cells, whose rows count from 1."""
+
+from __future__ import annotations
+
+import io
+import warnings
+import zipfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyomo_opcost.encoding import label_text
+from pyomo_opcost.errors import DataError, listing
+
+MOST_BYTES, MOST_CELLS, MOST_COLUMNS = 500_000_000, 30_000_000, 16_384
+TOP_ROWS = 100  # where a header is looked for
+_SEPARATORS = "\t;|,"  # a lone column ties, and its commas are then decimal
+_EXCEL, _OTHER_WORKBOOKS = (".xlsx", ".xlsm"), (".xls", ".xlsb", ".ods", ".numbers")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the flags say about how one table was saved."""
+
+    encoding: str = "utf-8"
+    sep: str = ""
+    decimal: str = ""
+    header_row: int = 0
+    last_row: int = 0
+
+    @staticmethod
+    def of(source: str, flags: Any, sources: Sequence[str]) -> Layout:
+        chosen: dict[str, Any] = {}
+        for name in (field.name for field in fields(Layout)):
+            flag = "--" + name.replace("_", "-")
+            for entry in sorted(getattr(flags, name), key=lambda entry: "=" in entry):
+                table, _, value = entry.rpartition("=")
+                if table and table not in sources:
+                    raise DataError(f"{flag} names {table}; the tables are {listing(sources)}.")
+                if table in ("", source):
+                    chosen[name] = _checked(flag, value)
+        return Layout(**chosen)
+
+
+def _checked(flag: str, value: str) -> str | int:
+    if flag.endswith("-row"):
+        if not (value.isdecimal() and int(value)):
+            raise DataError(f"{flag} takes a row number from 1 on, not {value!r}.")
+        return int(value)
+    if flag == "--decimal" and value not in (".", ","):
+        raise DataError(f"--decimal takes '.' or ',', not {value!r}.")
+    value = "\t" if value in ("tab", r"\t") else value
+    if flag == "--sep" and (len(value.encode()) != 1 or value in '"\r\n'):
+        raise DataError(f"--sep takes one ASCII character or the word tab, not {value!r}.")
+    return value
+
+
+@dataclass(frozen=True)
+class Grid:
+    text: pd.DataFrame
+    stored: pd.DataFrame | None
+    """The cells that a workbook holds as numbers, and NaN elsewhere."""
+    sep: str
+
+
+def split_source(source: str) -> tuple[Path, str | None]:
+    """The file and the sheet of `book.xlsx#sheet`."""
+    for suffix in _EXCEL:
+        if (end := source.lower().find(suffix + "#")) >= 0:
+            return Path(source[: end + len(suffix)]), source[end + len(suffix) + 1 :]
+    return Path(source), None
+
+
+def read_grid(source: str, layout: Layout, merit: Callable[[pd.DataFrame], Any]) -> Grid:
+    """Of the usual separators, the one is taken whose top rows have the most `merit`."""
+    path, sheet = split_source(source)
+    if path.suffix.lower() in _OTHER_WORKBOOKS:
+        raise DataError(f"{path} is a kind of workbook that is not read. Save it as .xlsx or CSV.")
+    _within_limit(source, path.stat().st_size, MOST_BYTES, "bytes")
+    if path.suffix.lower() in _EXCEL:
+        return _read_sheet(path, sheet, layout)
+    text = _read_text(path, layout.encoding)
+    lines = text.split("\n", layout.last_row or -1)[: layout.last_row or None]
+    top = max(TOP_ROWS, layout.header_row)
+    sep = layout.sep or max(_SEPARATORS, key=lambda sep: merit(_top(source, lines[:top], sep)))
+    width = _width(source, lines, sep)
+    try:
+        return Grid(_parse(text, sep, width, layout.last_row or None), None, sep)
+    except pd.errors.ParserError as error:
+        raise DataError(
+            f"{source} cannot be split into cells: {str(error).strip()}. Look for a quote that is "
+            "never closed, or give the separator with --sep."
+        ) from error
+
+
+def _read_text(path: Path, encoding: str) -> str:
+    try:
+        text = path.read_text(encoding)
+    except LookupError as error:
+        raise DataError(f"--encoding: there is no encoding {encoding!r}.") from error
+    except UnicodeError as error:
+        raise DataError(
+            f"{path} is not {encoding} text ({error}). Give its encoding, such as "
+            f"--encoding {path}=cp1252 or {path}=utf-16, or save it as 'CSV UTF-8'."
+        ) from error
+    if "\0" in text:  # pandas would cut the cell short there
+        raise DataError(f"{path} holds NUL characters. If it is UTF-16, pass --encoding utf-16.")
+    return text.lstrip("\ufeff").rstrip("\x1a")
+
+
+def _top(source: str, lines: list[str], sep: str) -> pd.DataFrame:
+    # The cut may fall inside a quoted cell, which the added quotes then close.
+    text = "\n".join([*lines, '""' + '"' * (sum(line.count('"') for line in lines) % 2)])
+    try:
+        return _parse(text, sep, _width(source, lines, sep), len(lines))
+    except pd.errors.ParserError:
+        return pd.DataFrame([line.split(sep) for line in lines]).fillna("")
+
+
+def _width(source: str, lines: list[str], sep: str) -> int:
+    """No row has more cells. A quoted cell may run over several lines."""
+    widest = count = 0
+    quoted = False
+    for line in lines:
+        count = count * quoted + line.count(sep)
+        widest = max(widest, count, line.count(sep))
+        quoted = (line.count('"') % 2 == 1) != quoted and (quoted or _opens_cell(line, sep))
+    _within_limit(source, widest + 1, MOST_COLUMNS, "columns")
+    _within_limit(source, (widest + 1) * len(lines), MOST_CELLS, "cells")
+    return widest + 1
+
+
+def _opens_cell(line: str, sep: str) -> bool:
+    return line[: line.rfind('"')].rstrip(" ")[-1:] in ("", sep)
+
+
+def _parse(text: str, sep: str, width: int, rows: int | None) -> pd.DataFrame:
+    grid: pd.DataFrame = pd.read_csv(
+        io.StringIO(sep * (width - 1) + "\n" + text),  # row 0 is as wide as any
+        sep=sep,
+        header=None,
+        names=range(width),
+        nrows=rows and rows + 1,
+        dtype=str,
+        na_filter=False,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        low_memory=False,
+    )
+    return pd.DataFrame(grid.iloc[1:].apply(lambda cells: cells.str.strip()))
+
+
+def _read_sheet(path: Path, sheet: str | None, layout: Layout) -> Grid:
+    if not find_spec("openpyxl"):
+        raise DataError(f"Reading {path} needs openpyxl: pip install openpyxl.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(part.file_size for part in archive.infolist())
+        _within_limit(path, size, MOST_BYTES, "bytes when unpacked")
+        # openpyxl warns of the styles and validations that it skips.
+        with warnings.catch_warnings(action="ignore"), pd.ExcelFile(path, "openpyxl") as book:
+            name = _sheet_name(path, book, sheet)
+            rows = layout.last_row or None
+            cells = pd.read_excel(
+                book, name, header=None, nrows=rows, dtype=object, na_filter=False
+            )
+    except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
+        raise DataError(
+            f"{path} is damaged, has a password, or is not an Excel workbook ({error})."
+        ) from error
+    cells = cells.set_axis(range(1, len(cells) + 1))
+    stored = cells.map(lambda cell: float(cell) if isinstance(cell, int | float) else np.nan)
+    return Grid(cells.map(label_text).mask(cells.isna(), "").astype(str), stored, "")
+
+
+def _sheet_name(path: Path, book: pd.ExcelFile, sheet: str | None) -> str:
+    names = [str(name) for name in book.sheet_names]
+    if sheet is None:
+        filled = [n for n in names if len(pd.read_excel(book, n, header=None, nrows=TOP_ROWS))]
+        found = filled or names[:1]
+    else:
+        found = [name for name in names if name.strip().casefold() == sheet.strip().casefold()]
+    if len(found) != 1:
+        raise DataError(
+            f"{path} has the sheets {listing(map(repr, names))}. Name one of them, as in "
+            f"'{path}#{names[0]}'."
+        )
+    return found[0]
+
+
+def _within_limit(source: object, count: int, most: int, what: str) -> None:
+    if count > most:
+        raise DataError(
+            f"{source} has {count:,} {what}, and the limit is {most:,}. Remove what is not needed, "
+            "or use the Python interface, which fits from chunks."
+        )

@@ -1,0 +1,95 @@
+"""Results as tables, for the terminal and for a spreadsheet."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pyomo_opcost.cli.learner import Learner
+from pyomo_opcost.encoding import label_text
+from pyomo_opcost.results import Result
+
+_MOST_SHOWN = 40
+_SUMMARY = ("status", "policy_value", "loss", "objective", "bound", "gap")
+_TITLES = {"policy": "Policy", "prediction": "Predictions", "coef": "Coefficients"}
+_STARTS_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+
+
+def details(results: Mapping[str, Result], learners: Sequence[Learner]) -> pd.DataFrame:
+    """A row for each number, under `part`, `name` and `index`, and a column for each result."""
+    listed = [list(_entries(result, learners)) for result in results.values()]
+    rows = [row[:3] for row in max(listed, key=len)]
+    table = pd.DataFrame(rows, columns=["part", "name", "index"], dtype=object)
+    for name, entries in zip(results, listed, strict=True):  # a policy may be absent
+        values = {(part, repr(place)): value for part, *place, value in entries}
+        table[name] = pd.Series([values.get((p, repr(place))) for p, *place in rows], dtype=object)
+    table["index"] = table["index"].map(_label)
+    return table
+
+
+def _entries(result: Result, learners: Sequence[Learner]) -> Iterator[tuple[str, str, Any, Any]]:
+    for name in _SUMMARY:
+        yield "summary", name, "", getattr(result, name)
+    for part, values in (("policy", result.policy), ("prediction", result.predictions)):
+        for name, entry in values.items():
+            for index, value in entry.items() if isinstance(entry, pd.Series) else [("", entry)]:
+                yield part, name, index, value + 0.0
+    for fit, learner in zip(result.fits, learners, strict=True):
+        for feature, value in (*fit.coef.items(), ("(intercept)", fit.intercept)):
+            yield "coef", learner.request.param, feature, value
+
+
+def _label(index: Any) -> Any:
+    if isinstance(index, tuple):
+        return ", ".join(map(label_text, index))
+    return index if isinstance(index, str | int | float) else label_text(index)
+
+
+def as_text(table: pd.DataFrame) -> str:
+    """The policy, predictions and coefficients of `details`. Long parts are cut short."""
+    sections = []
+    for part, title in _TITLES.items():
+        rows = table[table["part"] == part]
+        values = rows.iloc[:, 3:].astype(float)
+        pairs = zip(rows["name"], rows["index"], strict=True)
+        values.index = pd.Index([name if at == "" else f"{name}[{at}]" for name, at in pairs])
+        if part == "policy" and (zero := (values == 0).all(axis=1)).any():
+            values, title = values[~zero], f"{title} (the other {zero.sum():,} are 0)"
+        lines = [title]
+        if len(values):
+            shown = values.head(_MOST_SHOWN)
+            lines += shown.to_string(header=shown.shape[1] > 1, float_format=_digits).splitlines()
+        if len(values) > _MOST_SHOWN:
+            lines.append(f"and {len(values) - _MOST_SHOWN:,} more, which --csv and --json hold")
+        sections.append("\n  ".join(lines))
+    return "\n\n".join(sections)
+
+
+def _digits(value: float) -> str:
+    return f"{value:.7g}"
+
+
+def describe(learner: Learner) -> str:
+    request, regression = learner.request, learner.regression
+    penalties = (("ridge", regression.ridge), ("lasso", regression.lasso))
+    settings = "".join(f", {name} {value:.6g}" for name, value in penalties if value)
+    return (
+        f"{request.param}: {request.target} on {len(learner.columns)} columns and "
+        f"{learner.rows:,} rows, {request.loss} loss{settings}"
+    )
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """The byte-order mark tells Excel that this is UTF-8, and the quotes keep each cell whole."""
+    inert = table.astype(object).map(_inert)
+    inert.to_csv(path, index=False, encoding="utf-8-sig", quoting=csv.QUOTE_NONNUMERIC)
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe leads."""
+    formula = isinstance(cell, str) and cell.lstrip(" ").startswith(_STARTS_FORMULA)
+    return f"'{cell}" if formula else cell

@@ -1,0 +1,140 @@
+"""Finds the table in a grid of cells: its header, its rows, and its columns by name."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pyomo_opcost.cli.cells import TOP_ROWS, Grid, Layout, read_grid
+from pyomo_opcost.cli.numbers import read_numbers
+from pyomo_opcost.errors import DataError, listing
+
+ROW_LABELS = "(row labels)"  # pandas and R save these under an empty heading
+_TOTAL = r"(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale|合計|合计):?"
+
+
+def key(name: str) -> str:
+    """Names that differ only in case, spacing or the coding of accents have one key."""
+    return " ".join(unicodedata.normalize("NFC", name).replace("\u200b", "").casefold().split())
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table of text, indexed by the row numbers that a spreadsheet shows."""
+
+    source: str
+    layout: Layout
+    grid: Grid
+    header: Sequence[str]
+
+    @staticmethod
+    def read(source: str, layout: Layout, wanted: Sequence[str]) -> Sheet:
+        """The header is the top row that has most of the `wanted` names, and then most names."""
+
+        def header(cells: pd.DataFrame) -> tuple[tuple[int, int], int]:
+            top = cells.loc[layout.header_row or 1 : layout.header_row or TOP_ROWS]
+            merits = {n: _merit(row, wanted) for n, row in zip(top.index, top.values, strict=True)}
+            best = max(merits, key=merits.__getitem__, default=0)
+            return merits.get(best, (0, 0)), best
+
+        grid = read_grid(source, layout, lambda cells: header(cells)[0])
+        row = header(grid.text)[1]
+        names = [" ".join(str(name).split()) for name in grid.text.loc[row]] if row else []
+        body = grid.text.loc[row + 1 :]
+        filled = body != ""
+        if not (any(names) and filled.any(axis=None)):
+            raise DataError(f"{source} has no header with rows of data below it.")
+        used = [k for k, name in enumerate(names) if name or filled[k].any()]
+        names[used[0]] = names[used[0]] or ROW_LABELS
+        text = body.loc[filled.any(axis=1), used]
+        sheet = Sheet(source, layout, Grid(text, grid.stored, grid.sep), [names[k] for k in used])
+        sheet.require(wanted)
+        for k in used:
+            if not names[k]:
+                first = body.index[filled[k]][0]
+                raise DataError(
+                    f"{source}: row {first} has {body[k][first][:40]!r} in column {k + 1}, which "
+                    f"has no name in the header (row {row}). Name the column, or quote a cell that "
+                    "holds the separator. --header-row and --last-row say where the table lies."
+                )
+        return sheet
+
+    def require(self, names: Sequence[str]) -> None:
+        keys = set(map(key, self.header))
+        if absent := [name for name in names if key(name) not in keys]:
+            raise DataError(
+                f"{self.source} has no column {listing(map(repr, absent))}; it has "
+                f"{listing((repr(name[:60]) for name in self.header), 20)}. Choose columns with "
+                "--features or --ignore. If those are not its columns, pass --header-row or --sep."
+            )
+
+    def spelled(self, names: Sequence[str]) -> list[str]:
+        """These names as the header has them."""
+        return list(pd.Series(self.header, self.grid.text.columns).loc[self._places(names)])
+
+    def text(self, names: Sequence[str]) -> pd.DataFrame:
+        return self.grid.text[self._places(names)].set_axis(list(names), axis=1)
+
+    def numbers(self, names: Sequence[str]) -> pd.DataFrame:
+        """These columns as finite floats, with NaN for a gap."""
+        cells, stored = self.text(names), self.grid.stored
+        if not names:
+            return cells
+        if stored is not None:
+            stored = stored.loc[cells.index, self._places(names)].set_axis(list(names), axis=1)
+            cells = cells.mask(stored.notna(), "")
+        usual = "." if self.grid.sep == "," else ""
+        values = read_numbers(self.source, cells, self.layout.decimal, usual)
+        values = values if stored is None else values.fillna(stored)
+        if (infinite := values.abs() == np.inf).any(axis=None):
+            raise DataError(f"{self.source} has an infinite value in {where(infinite)}.")
+        return values
+
+    def refuse_totals(self, values: pd.DataFrame) -> None:
+        """A row of totals would pass for one more observation."""
+        if self.layout.last_row:
+            return
+        cells = self.grid.text
+        named = np.array(cells.iloc[:, 0].str.lower().str.fullmatch(_TOTAL))
+        named[-1] |= cells.iloc[-1].str.lower().str.fullmatch(_TOTAL).any()
+        above, last = values.iloc[:-1], values.iloc[-1]
+        sums = np.isclose(above.sum(), last, rtol=1e-6, atol=0) | last.isna()
+        named[-1] |= sums.all() and ((above.abs() > 0).sum()[last.abs() > 0] > 2).any()
+        if named.any():
+            raise DataError(
+                f"{self.source}: row {listing(cells.index[named])} looks like a total. Remove it, "
+                f"or say where the data end: --last-row '{self.source}={cells.index[-1]}' keeps "
+                "every row, and a smaller number cuts the table short."
+            )
+
+    def _places(self, names: Sequence[str]) -> list[int]:
+        self.require(names)
+        keys = pd.Index([key(name) for name in self.header])
+        places = []
+        for name in names:
+            found = np.flatnonzero(keys == key(name))
+            if len(found) > 1:  # such as the two variables t and T
+                found = np.flatnonzero(np.array(self.header) == name)
+            if len(found) != 1:
+                raise DataError(f"{self.source} has several columns named {name!r}. Rename them.")
+            places.append(int(self.grid.text.columns[found[0]]))
+        return places
+
+
+def _merit(row: Iterable[str], wanted: Sequence[str]) -> tuple[int, int]:
+    names = {key(cell) for cell in row} - {""}
+    words = sum(any(map(str.isalpha, name)) for name in names)
+    return len(names.intersection(map(key, wanted))), words
+
+
+def where(marked: pd.DataFrame) -> str:
+    """The columns and rows of the marked cells, for a message."""
+    places = (
+        f"column {name!r}, row {listing(marked.index[marked[name]])}"
+        for name in marked.columns[marked.any()][:8]
+    )
+    return "; ".join(places)

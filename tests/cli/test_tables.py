@@ -1,0 +1,178 @@
+"""Tables as people save them give the clean file's answer, or a message."""
+
+import re
+import unicodedata
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from pyomo_opcost.cli import cells
+from tests.cli.desk import FEATURES, FLAGS, FOR_SALE, PRICES, SOLD, csv, least_squares, write
+
+CLEAN = csv(SOLD)
+HEADER, BODY = CLEAN.split("\n", 1)
+
+
+def spelled(area="{:d}", price="{}", swap=False, **options):
+    table = SOLD.astype(str).assign(price=SOLD["price"].map(price.format))
+    table["floor area"] = SOLD["floor area"].map(area.format)
+    marks = str.maketrans(".,_", ",. ") if swap else {}
+    return csv(table.map(lambda cell: cell.translate(marks)), **options)
+
+
+SAME = {
+    "semicolons": csv(SOLD, sep=";"),
+    "decimal commas": csv(SOLD, sep=";", decimal=","),
+    "quoted decimal commas": csv(SOLD, decimal=","),
+    "tabs": csv(SOLD, sep="\t"),
+    "pipes": csv(SOLD, sep="|"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "empty rows": "\n,,\n" + CLEAN.replace("\n", "\n\n,,\n"),
+    "empty columns": re.sub("(?m)^(.+)$", r",\1,,", CLEAN),
+    "title": 'Sales, 2024; "north"; a, b, c, d\nPrice\nTarget:,price\n\n' + CLEAN,
+    "title with an inch mark": 'Pipes of 5"\n' + CLEAN,
+    "sep line": "sep=;\n" + csv(SOLD, sep=";"),
+    "header's case and spaces": " Floor\u00a0 AREA ,ÂGE,  Price\n" + BODY,
+    "header on two lines": '"floor\narea",âge,price\n' + BODY,
+    "decomposed accents": unicodedata.normalize("NFD", CLEAN),
+    "spaces": CLEAN.replace(",", " , "),
+    "row labels": csv(SOLD, index=True),
+    "another order": csv(SOLD[::-1].iloc[:, ::-1]),
+    "thousands": spelled("{:,.2f}"),
+    "thousands by points": spelled("{:,.2f}", swap=True, sep=";"),
+    "thousands by spaces": spelled("{:_d}", swap=True, sep=";"),
+    "currency": spelled(price="${:,.2f}"),
+    "exponents": spelled(price="{:.6E}", sep=";"),
+}
+# The text, words of its message, and flags that then give the clean answer.
+REFUSED = {
+    "1,234": (spelled("{:,d}"), ["'floor area', row 2", "--decimal"], "--decimal ."),
+    "1.234": (spelled("{:,d}", swap=True, sep=";"), ["--decimal"], "--decimal sold.csv=,"),
+    "total": (CLEAN + csv(SOLD.sum().to_frame().T, header=False), ["row 14"], "--last-row 13"),
+    "note": (CLEAN + "\nSource: the registry\n", ["row 15", "--last-row"], "--last-row 13"),
+    "colons": (csv(SOLD, sep=":"), ["--sep"], "--sep sold.csv=:"),
+    "long title": ("text\n" * 150 + CLEAN, ["--header-row"], "--header-row sold.csv=151"),
+    "gaps": (CLEAN + "1,,3\n1,2,n/a\n", ["'âge', row 14", "'price', row 15"], "--missing drop"),
+    "text column": (csv(SOLD.assign(agent="Bo")), ["'Bo'", "--categories"], "--ignore agent"),
+    "further column": (csv(SOLD.assign(id=range(12))), ["new.csv", "'id'"], "--ignore ID"),
+    "mixed marks": (CLEAN + '1,"2,5",3\n', ["mixes", "row 14"], None),
+    "unquoted comma": (CLEAN + "1,2,5,3\n", ["row 14", "column 4"], None),
+    "open quote": (CLEAN + '1,"2,3\n', ["quote"], None),
+    "percent": (CLEAN + "1,2%,3\n", ["'2%'"], None),
+    "infinity": (CLEAN + "1,inf,3\n", ["infinite", "row 14"], None),
+    "two currencies": (CLEAN + "1,2,$3\n1,2,€3\n", ["'$3'"], None),
+    "header twice": (CLEAN + CLEAN, ["row 14"], None),
+    "column twice": (csv(SOLD.iloc[:, [0, 1, 1, 2]]), ["several columns"], None),
+    "no header": (BODY, ["no column 'price'"], None),
+    "no rows": (HEADER, ["no header with rows"], None),
+    "empty": ("", ["no header with rows"], None),
+}
+
+
+@pytest.mark.parametrize("case", SAME)
+def test_gives_the_clean_answer(run, case):
+    write("sold.csv", SAME[case])
+    assert run().prices == pytest.approx(PRICES, rel=1e-9)
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_names_the_cause_and_the_flag(run, case):
+    text, words, cure = REFUSED[case]
+    write("sold.csv", text)
+    assert run().refuses(*words)
+    if cure:
+        assert run(f"solve {cure}").prices == pytest.approx(PRICES, rel=1e-9)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_other_encodings_need_their_flag(run, encoding):
+    write("sold.csv", CLEAN, encoding)
+    assert run().refuses("sold.csv", "--encoding")
+    assert run(f"solve --encoding sold.csv={encoding}").prices == pytest.approx(PRICES)
+
+
+def test_a_named_total_is_refused_even_in_an_unused_column(run):
+    write("sold.csv", "id," + HEADER + "\n" + re.sub("(?m)^(?=.)", "x,", BODY) + "Total,1,2,3\n")
+    assert run("solve --ignore id").refuses("row 14", "total")
+
+
+def test_one_column_with_decimal_commas(run):
+    write("sold.csv", csv(SOLD[["price"]], sep=";", decimal=","))
+    assert run().prices == pytest.approx([SOLD["price"].mean()] * 4)
+
+
+def test_a_workbook_keeps_stored_numbers_apart_from_typed_ones(run):
+    sold = SOLD.assign(**{"âge": SOLD["âge"] + 0.001})
+    typed = sold.astype(object)
+    typed.loc[0, "price"] = str(sold["price"][0]).replace(".", ",")
+    with pd.ExcelWriter("book.xlsx") as book:
+        typed.to_excel(book, sheet_name="Sold #1", startrow=2, startcol=1, index=False)
+        book.sheets["Sold #1"]["A1"] = "Sales"
+        FOR_SALE.to_excel(book, sheet_name="New", index=False)
+    flags = FLAGS.replace("new.csv", "book.xlsx#new")
+    assert run(flags=flags.replace("sold.csv", "book.xlsx")).refuses("'New'", "book.xlsx#")
+    found = run(flags=flags.replace("sold.csv", "'book.xlsx#Sold #1'"))
+    expected = least_squares(sold[FEATURES], sold["price"], FOR_SALE[FEATURES])
+    assert found.prices == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("a.xlsx", "not an Excel workbook"), ("a.xls", "Save it as .xlsx")]
+)
+def test_files_that_are_no_workbook(run, name, words):
+    write(name, CLEAN)
+    assert run(flags=FLAGS.replace("sold.csv", name)).refuses(words)
+
+
+def test_limits(run, monkeypatch):
+    write("sold.csv", CLEAN + "," * 20_000)
+    assert run().refuses("20,001 columns", "16,384")
+    write("sold.csv", CLEAN + "," * 10_000 + "\n" * 4_000)
+    assert run().refuses("cells", "30,000,000")
+    SOLD.to_excel("sold.xlsx", index=False)
+    monkeypatch.setattr(cells, "MOST_BYTES", 10_000)
+    assert run().refuses("bytes", "10,000")
+    assert run(flags=FLAGS.replace("sold.csv", "sold.xlsx")).refuses("unpacked")
+
+
+def test_a_far_cell_in_a_workbook_is_refused_before_the_grid_is_built(run):
+    with pd.ExcelWriter("sold.xlsx") as book:
+        SOLD.to_excel(book, index=False)
+        book.sheets["Sheet1"]["XFD1000000"] = "stray"
+    assert run(flags=FLAGS.replace("sold.csv", "sold.xlsx")).refuses("cells", "limit")
+
+
+def test_categories_and_filled_gaps(run):
+    regions = np.array(["NA", "EU", "7"] * 4)
+    sold = SOLD.assign(region=regions).astype({"floor area": float})
+    sold.loc[1, "floor area"] = np.nan
+    new = FOR_SALE.assign(region=regions[:4], **{"âge": [np.nan, 2, 3, 4]})
+    write("sold.csv", csv(sold))
+    write("new.csv", csv(new))
+    assert run("solve --categories region --missing drop").refuses("new.csv", "'âge', row 2")
+    found, means = run("solve --categories region --missing mean"), sold[FEATURES].mean()
+    X, X_new = (pd.get_dummies(t[[*FEATURES, "region"]].fillna(means)) for t in (sold, new))
+    assert found.prices == pytest.approx(least_squares(X, sold["price"], X_new))
+    assert "mean stands in for 1 missing" in found.err
+    write("new.csv", csv(FOR_SALE.assign(region="Asia")))
+    assert run("solve --categories region --missing mean").refuses("new.csv", "'Asia'")
+    write("sold.csv", csv(SOLD.assign(region=["EU", "eu"] * 6)))
+    assert run("solve --categories region").refuses("'EU', 'eu'")
+
+
+def test_a_category_without_an_intercept_keeps_every_level(run):
+    write("sold.csv", csv(SOLD.assign(region=["a", "b"] * 6)))
+    write("new.csv", csv(FOR_SALE.assign(region=["a", "b"] * 2)))
+    found = run("solve --features region --categories region --no-intercept")
+    assert found.prices == pytest.approx([SOLD["price"][k::2].mean() for k in (0, 1, 0, 1)])
+
+
+def test_the_function_gets_numbers_however_they_are_written(run):
+    expected = run().results[0]["policy_value"]
+    write("new.csv", "For sale\n" + csv(FOR_SALE, sep=";", decimal=","))
+    assert run().results[0]["policy_value"] == expected
+    write("new.csv", csv(FOR_SALE.assign(outlay=["1,200", "660", "950", "430"])))
+    assert run().refuses("'outlay', row 2", "--decimal")
