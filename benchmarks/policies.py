@@ -96,9 +96,10 @@ def _nonconvex(cases: list[Case], rise: float, quick: bool) -> dict:
     assert proved or not quick
     bound = peers.plain_bilinear(cases[0], result.c1, 0.5 if quick else 5.0)
     assert _excess(bound, result) <= 1e-5, "SCIP's bound lies above our solution"
+    excess = _nelder_mead(cases[0], result, 0.2 if quick else 3.0)[2]
     return _summary(cases, rise, runs) | {
         "proved": f"{proved} of {len(runs)}",
         "worst gap": f"{max(result.gap for _, result in runs):.1e}",
         "plain SCIP's gap at 5 s": f"{-_excess(bound, result):.1e}",
-        "Nelder–Mead's excess at 3 s": f"{_nelder_mead(cases[0], result, 0.2 if quick else 3.0)[2]:.1e}",
+        "Nelder–Mead's excess at 3 s": f"{excess:.1e}",
     }

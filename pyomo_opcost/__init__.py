@@ -13,11 +13,13 @@ from pyomo_opcost.errors import (
     UnboundedError,
     UnsupportedModelError,
 )
+from pyomo_opcost.plots import plot_cost_ranges
 from pyomo_opcost.problem import Problem
 from pyomo_opcost.regression import Prediction, Regression
 from pyomo_opcost.regression.cross_validation import RegressionCV
 from pyomo_opcost.regression.losses import Huber, PiecewiseLinearLoss, Quantile, SmoothLoss
 from pyomo_opcost.results import CostRange, Fit, Result, Status
+from pyomo_opcost.theory import count_lattice_points, covering_bound, generalization_bound
 
 if TYPE_CHECKING:
     from pyomo_opcost.learning import (
@@ -64,7 +66,11 @@ __all__ = [
     "UnboundedError",
     "UnsupportedModelError",
     "compare_losses",
+    "count_lattice_points",
+    "covering_bound",
     "error_bound",
+    "generalization_bound",
+    "plot_cost_ranges",
     "regret",
     "squared_regret_bound",
 ]

@@ -15,6 +15,7 @@ from scipy import sparse
 from pyomo_opcost.arrays import Array, Indices
 from pyomo_opcost.errors import DataError, listing
 
+MOST_DENSE_ENTRIES = 200_000_000
 _ROWS_AT_ONCE = 65_536
 
 
@@ -48,6 +49,7 @@ class Table:
     @staticmethod
     def of(name: str, source: Any, columns: Sequence[Hashable] | None = None) -> Table:
         """`columns` are picked by name from a DataFrame, and must fit an array's width."""
+        source = _in_pandas(source)
         labelled = isinstance(source, pd.DataFrame)
         frame = source if labelled else pd.DataFrame(_two_dimensional(name, source), copy=False)
         if frame.columns.has_duplicates:
@@ -84,11 +86,12 @@ class Table:
 
 def column(name: str, source: Any, table: Table) -> pd.Series[Any]:
     """One value for each row of `table`, in its order, with none missing."""
+    source = _in_pandas(source)
     if isinstance(source, pd.DataFrame) and source.shape[1] == 1:
         source = source.iloc[:, 0]
     labels = source.index if isinstance(source, pd.Series) else None
     if labels is None:
-        values = np.asarray(source)
+        values = _array(name, source)
         values = values[:, 0] if values.shape[1:] == (1,) else values
         if values.ndim != 1:
             raise DataError(f"{name} must be one column, but has shape {values.shape}.")
@@ -104,9 +107,8 @@ def column(name: str, source: Any, table: Table) -> pd.Series[Any]:
 
 def numeric_column(name: str, source: Any, table: Table) -> Array:
     series = column(name, source, table)
-    return Table.of(name, series.to_frame(name if series.name is None else series.name)).values()[
-        :, 0
-    ]
+    frame = series.to_frame(name if series.name is None else series.name)
+    return Table.of(name, frame).values()[:, 0]
 
 
 def match_rows(
@@ -147,11 +149,36 @@ def _is_default(index: pd.Index[Any]) -> bool:
     return isinstance(index, pd.RangeIndex) and index.start == 0 and index.step == 1
 
 
-def _two_dimensional(name: str, source: Any) -> Any:
+def _in_pandas(source: Any) -> Any:
+    """Another library's table keeps its labels, which NumPy would drop."""
+    if isinstance(source, pd.DataFrame | pd.Series):
+        return source
+    if hasattr(source, "compute"):  # Dask
+        return source.compute()
+    if hasattr(source, "columns"):  # Polars, Arrow
+        names = getattr(source, "column_names", source.columns)
+        return pd.DataFrame({name: np.asarray(source[name]) for name in names})
+    return source
+
+
+def _array(name: str, source: Any) -> Any:
+    if sparse.issparse(source):
+        if math.prod(source.shape) > MOST_DENSE_ENTRIES:
+            raise DataError(
+                f"{name} is sparse with shape {source.shape}, and the limit is "
+                f"{MOST_DENSE_ENTRIES:,} entries, zeros included. Pass it in chunks of rows."
+            )
+        return source.toarray()
+    if np.ma.is_masked(source):  # asarray would show what the mask hides
+        return source.astype(float).filled(np.nan)
     try:
-        array = source.toarray() if sparse.issparse(source) else np.asarray(source)
+        return np.asarray(source)
     except ValueError as error:
         raise DataError(f"The rows of {name} differ in length.") from error
+
+
+def _two_dimensional(name: str, source: Any) -> Any:
+    array = _array(name, source)
     if array.ndim != 2:
         raise DataError(
             f"{name} must be a table of rows and columns, but has shape {array.shape}. For one "

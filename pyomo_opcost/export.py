@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 import tempfile
 import textwrap
 import unicodedata
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyomo.environ as pyo
 
-from pyomo_opcost.errors import DataError, UnsupportedModelError
-from pyomo_opcost.program import Feature, Program, StandardForm
+from pyomo_opcost.errors import DataError, UnsupportedModelError, listing, warn
+from pyomo_opcost.program import Expr, Feature, Program, StandardForm, label_text
 from pyomo_opcost.program.pyomo_model import to_pyomo
 
-_COMMENT = {".lp": "\\ ", ".mps": "* ", ".nl": None}
+_COMMENT = {".lp": "\\ ", ".mps": "* ", ".nl": ""}
+_SMALLEST, _LARGEST = 1e-9, 1e15  # HiGHS's defaults
 _LONGEST_NAME = 100  # CPLEX silently cuts names at 255
 # A reader takes these for section headings or numbers, sometimes silently.
 _RESERVED = re.compile(
@@ -42,23 +46,60 @@ def write_program(
 ) -> None:
     """The format follows the suffix. `header` becomes a comment at the top."""
     suffix = file_format(path)
-    beyond = StandardForm.of(program).features() & {Feature.SMOOTH, Feature.NONLINEAR}
+    form = StandardForm.of(program)
+    beyond = form.features() & {Feature.SMOOTH, Feature.NONLINEAR}
     if beyond and suffix != ".nl":
         raise UnsupportedModelError(
             f"A {suffix} file cannot express {' or '.join(sorted(f.value for f in beyond))}. "
             "Write a .nl file instead."
         )
+    _warn_of_extremes(program)
+    program = copy.copy(program)
+    _mention_idle(program, form)
     model = to_pyomo(program, blocks)
+    labeler = _Labeler(model)
     with whole_file(path) as draft:
-        # Without all bounds, an MPS variable that appears only squared gets no column.
-        extra = {"include_all_variable_bounds": True} if suffix == ".mps" else {}
-        options = {} if suffix == ".nl" else {"labeler": _Labeler(), **extra}
-        kind = "cpxlp" if suffix == ".lp" else suffix[1:]  # under "lp", Pyomo logs a mismatch
-        model.write(str(draft), format=kind, io_options=options)
-        if comment := _COMMENT[suffix]:
-            lines = [comment + line + "\n" for line in textwrap.wrap(_ascii(header), 90)]
-            text = draft.read_text("ascii").replace(" ^ 2", "^2")  # SCIP cannot read "x ^ 2"
-            draft.write_text("".join(lines) + text, "ascii")
+        if suffix == ".nl":
+            _, number = model.write(str(draft), format="nl")
+            _write_nl_names(Path(path), model.solutions.symbol_map[number].bySymbol, labeler)
+            return
+        kind = "cpxlp" if suffix == ".lp" else "mps"  # under "lp", Pyomo logs a mismatch
+        model.write(str(draft), format=kind, io_options={"labeler": labeler})
+        text = draft.read_text("ascii").replace(" ^ 2", "^2")  # SCIP cannot read "x ^ 2"
+        # Pyomo opens an MPS section for each set, and readers allow only one.
+        before, section, after = text.partition("\nSOS\n")
+        text = before + section + after.replace("\nSOS\n", "\n")
+        lines = [_COMMENT[suffix] + line + "\n" for line in textwrap.wrap(_ascii(header), 90)]
+        draft.write_text("".join(lines) + text, "ascii")
+
+
+def _warn_of_extremes(program: Program) -> None:
+    for group, body in zip(program.rows, program.bodies, strict=True):
+        sizes = np.abs(body.coef)
+        extreme = ((sizes > 0) & (sizes <= _SMALLEST)) | (sizes >= _LARGEST)
+        if group.block == "policy" and extreme.any():
+            labels = group.labels()
+            warn(
+                f"{listing(label_text(labels[i]) for i in body.row[extreme].tolist())} has a "
+                f"coefficient outside {_SMALLEST:g} to {_LARGEST:g}. The file holds it, but a "
+                "solver that reads the file may drop or refuse it. Rescale that constraint."
+            )
+
+
+def _mention_idle(program: Program, form: StandardForm) -> None:
+    """Sums the variables that are in no linear term, which Pyomo's writers leave undeclared."""
+    limited = np.isfinite(form.row_lower) | np.isfinite(form.row_upper)
+    idle = np.flatnonzero((limited @ abs(form.matrix) == 0) & (form.cost == 0))
+    if idle.size:
+        program.define("optimality", "idle_total", Expr.of(idle).sum())
+
+
+def _write_nl_names(path: Path, symbols: Mapping[str, Any], labeler: _Labeler) -> None:
+    """The format numbers its columns and rows. Solvers look for their names in these two files."""
+    for suffix, kinds in ((".col", "v"), (".row", "co")):
+        keys = sorted((key[0], int(key[1:])) for key in symbols if key[0] in kinds)
+        with whole_file(path.with_suffix(suffix)) as draft:
+            draft.write_text("".join(labeler(symbols[f"{k}{i}"]) + "\n" for k, i in keys), "ascii")
 
 
 @contextmanager
@@ -67,6 +108,8 @@ def whole_file(path: str | os.PathLike[str]) -> Iterator[Path]:
     path = Path(path)
     if not path.parent.is_dir():
         raise DataError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+    if path.is_dir():
+        raise DataError(f"Cannot write {path}: it is a folder.")
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder, path.name)
         yield draft
@@ -76,10 +119,16 @@ def whole_file(path: str | os.PathLike[str]) -> Iterator[Path]:
 class _Labeler:
     """Names such as buy(11): ASCII, short, unique, and never a keyword."""
 
-    def __init__(self) -> None:
+    def __init__(self, model: Any) -> None:
+        self._copies: Counter[str] = Counter()
         self._taken: set[str] = set()
+        # Named in the order of declaration, so that a suffix does not depend on the format.
+        self._names = {id(v): self._new(v) for v in model.component_data_objects(pyo.Var)}
 
     def __call__(self, data: Any) -> str:
+        return self._names.get(id(data)) or self._new(data)
+
+    def _new(self, data: Any) -> str:
         component, index = data.parent_component(), data.index()
         name = _safe(component.local_name)[: _LONGEST_NAME // 2]
         if component.is_indexed():
@@ -87,10 +136,10 @@ class _Labeler:
             name += f"({'_'.join(_safe(str(part)) for part in parts)[: _LONGEST_NAME // 2]})"
         if _RESERVED.match(name) and data.ctype is not pyo.Constraint:
             name = "x_" + name
-        unique, copies = name, 1
+        unique = name
         while unique in self._taken:
-            copies += 1
-            unique = f"{name}_{copies}"
+            self._copies[name] += 1
+            unique = f"{name}_{self._copies[name] + 1}"
         self._taken.add(unique)
         return unique
 

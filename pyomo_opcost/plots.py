@@ -1,20 +1,101 @@
-"""Pictures of results."""
+"""Pictures of results. Each takes the Axes to draw on, and returns them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
+
+from pyomo_opcost.errors import DataError, OpCostError
+from pyomo_opcost.results import CostRange, Status
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_VALUE = "best policy's value"
+_SCORES = {"r2": "r²", "accuracy": "accuracy"}
 
-def plot_sweep(table: pd.DataFrame, axes: Sequence[Axes] | None) -> Sequence[Axes]:
-    from matplotlib import pyplot as plt
 
-    axes = list(plt.subplots(1, 3)[1]) if axes is None else axes
-    for panel, columns in zip(axes, ("policy_value", "loss", ["r2_train", "r2_test"]), strict=True):
-        table.plot(x="c1", y=columns, ax=panel)
-    return axes
+def plot_sweep(table: pd.DataFrame, axes: Sequence[Axes] | None = None) -> Sequence[Axes]:
+    """The policy's value, the loss and the scores against c1, from `Sweep.to_frame()`."""
+    panels = _new_axes(3, (6.4, 7.2)) if axes is None else list(np.ravel(np.array(axes, object)))
+    if len(panels) != 3:
+        raise DataError(f"A sweep has three panels, so it needs three Axes, not {len(panels)}.")
+    table = table.drop_duplicates("c1").sort_values("c1")
+    value, loss, score = panels
+    c1, proved = table["c1"].to_numpy(), (table["status"] == Status.OPTIMAL).to_numpy()
+    for panel, name, label in ((value, "policy_value", _VALUE), (loss, "loss", "loss")):
+        panel.plot(c1, table[name], marker=".")
+        _mark(panel, c1[~proved], table[name][~proved], "o", "not proved")
+        panel.set_ylabel(label)
+
+    changed = table["policy_changed"].to_numpy()
+    # A policy that follows its predictions changes at every step, which tells nothing.
+    if not changed[1:].all():
+        _mark(value, c1[changed], table["policy_value"][changed], "D", "new policy")
+
+    names = [n for n in table.columns if n.split("_")[0] in _SCORES and table[n].notna().any()]
+    for name in names:
+        style = "--" if "test" in name else "-"
+        score.plot(c1, table[name], style, marker=".", label=" ".join(name.split("_")[1:]))
+    score.set_ylabel(", ".join(dict.fromkeys(_SCORES[name.split("_")[0]] for name in names)))
+    for panel in panels:
+        _finish(panel, "c1")
+    return panels if axes is None else axes
+
+
+def plot_cost_ranges(ranges: Iterable[CostRange], ax: Axes | None = None) -> Axes:
+    """The band of the best policy's value against the loss slack, from calls of `cost_range`."""
+    given = list(ranges) if isinstance(ranges, Iterable) else []
+    if not given or not all(isinstance(entry, CostRange) for entry in given):
+        raise DataError("Pass a list of the results of cost_range, one for each slack.")
+    given.sort(key=lambda entry: entry.loss_slack)
+    ax = _new_axes(1, (6.4, 4.0))[0] if ax is None else ax
+    nominal, slack = given[0].nominal, np.array([entry.loss_slack for entry in given])
+    relative = nominal.least_loss > 1e-6 * slack[-1]  # a perfect fit has no share to speak of
+    slack = 100 * slack / nominal.least_loss if relative else slack
+
+    edges = []
+    for end, colour in (("optimistic", "C0"), ("pessimistic", "C3")):
+        results = [getattr(entry, end) for entry in given]
+        values = np.array([result.policy_value for result in results])
+        unproved, infinite = (
+            np.array([r.status != Status.OPTIMAL for r in results]),
+            np.isinf(values),
+        )
+        ax.plot(slack, values, marker=".", color=colour, label=end)
+        _mark(ax, slack[unproved], values[unproved], "o", f"{end} end not proved")
+        if infinite.any():
+            ax.axvline(slack[infinite][0], color=colour, linestyle=":", label="no feasible policy")
+        edges.append(values)
+    ax.fill_between(slack, edges[0], edges[1], color="0.9")
+    ax.axhline(nominal.policy_value, color="0.3", linestyle="--", linewidth=1, label="best fit")
+    ax.set_ylabel(_VALUE)
+    _finish(ax, "loss slack, % of the least loss" if relative else "loss slack")
+    return ax
+
+
+def _new_axes(count: int, size: tuple[float, float]) -> list[Axes]:
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise OpCostError("Plots need matplotlib. Run: pip install matplotlib") from error
+    figure = pyplot.figure(figsize=size, layout="constrained")
+    return list(figure.subplots(count, sharex=True, squeeze=False)[:, 0])
+
+
+def _mark(ax: Axes, x: Any, y: Any, marker: str, label: str) -> None:
+    if np.isfinite(y).any():
+        ax.plot(x, y, marker, color="black", fillstyle="none", markersize=8, label=label)
+
+
+def _finish(ax: Axes, label: str) -> None:
+    ax.set_xlabel(label)
+    ax.ticklabel_format(axis="y", useOffset=False)
+    ax.grid(alpha=0.3)
+    if len(ax.get_shared_x_axes().get_siblings(ax)) > 1:
+        ax.label_outer()
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend()

@@ -12,7 +12,9 @@ import pandas as pd
 from pyomo_opcost.analysis import breakpoints, budget, cost_range, grid, model, robust, solve, sweep
 from pyomo_opcost.analysis.call import Call, Options, side_of
 from pyomo_opcost.analysis.declaration import declare
+from pyomo_opcost.analysis.halfspaces import halfspaces
 from pyomo_opcost.analysis.report import warn_about
+from pyomo_opcost.arrays import Array
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.export import file_format, write_program
 from pyomo_opcost.formulations import Goal
@@ -69,6 +71,22 @@ class Problem:
         result = budget.budget(self._call(options), goal)
         warn_about(result)
         return result
+
+    def halfspaces(
+        self,
+        *,
+        at_most: float | None = None,
+        at_least: float | None = None,
+        average: bool = False,
+        max_rows: int = 100,
+        **options: Unpack[Options],
+    ) -> tuple[Array, Array]:
+        """(A, b) with A·β ≤ b for every β whose policy value meets the target.
+
+        The intercept, if any, is the last column. `average` gives the paper's single half-space.
+        """
+        goal = budget.budget_goal(self._declaration.policy, at_most, at_least)
+        return halfspaces(self._call(options), goal, average, max_rows)
 
     def robust(
         self,

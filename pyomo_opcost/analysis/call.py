@@ -38,6 +38,10 @@ class Call:
             raise DataError(
                 f"`solver` must be a name such as 'highs', not {type(solver).__name__}."
             )
+        if not isinstance(options.get("solver_options"), Mapping | None):
+            raise DataError("`solver_options` must be a dict of option names and values.")
+        if not isinstance(options.get("method"), str | None):
+            raise DataError("`method` must be a name such as 'cuts'. explain() gives the default.")
         seconds = INF if limit in (None, INF) else number("time_limit", limit, 0)
         settings = Settings(
             solver=solver,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from pyomo_opcost.analysis.budget import unreachable
 from pyomo_opcost.analysis.call import Call
 from pyomo_opcost.analysis.cost_range import infeasible_good_model
@@ -10,13 +12,16 @@ from pyomo_opcost.arrays import Array
 from pyomo_opcost.errors import InfeasibleError, warn
 from pyomo_opcost.formulations import Draft, Goal
 from pyomo_opcost.formulations.bilevel import BILEVEL
+from pyomo_opcost.formulations.duality import DUALITY
 from pyomo_opcost.formulations.envelope import ENVELOPE
 from pyomo_opcost.methods.direct import draft_for
 from pyomo_opcost.methods.incumbent import first_point
 from pyomo_opcost.methods.plan import formulations_for, make_plan
 from pyomo_opcost.methods.run import find_incumbent, proved_region, run
 from pyomo_opcost.methods.verify import verify
-from pyomo_opcost.program import Program, constant
+from pyomo_opcost.policy import Cell
+from pyomo_opcost.policy.block import objective
+from pyomo_opcost.program import Expr, Program, constant
 from pyomo_opcost.results import Status
 
 _GENERATED = (
@@ -48,27 +53,50 @@ def program_for(call: Call, goal: Goal) -> tuple[Program, str]:
         region = proved_region(search, goal, plan)
         text += " The bounds on the predictions are derived for these settings and no others."
     shown = None
-    if plan.formulation in (ENVELOPE, BILEVEL):
+    shows_policy = plan.formulation is ENVELOPE or (
+        plan.formulation is DUALITY and search.policy.cell is Cell.OBJECTIVE
+    )
+    if shows_policy or plan.formulation is BILEVEL:
         outcome = run(search, goal, plan)
         if outcome.point is None:
             raise unreachable(search, goal, plan)
-        if verify(search, goal, outcome.point, outcome.bound).status is not Status.OPTIMAL:
-            warn("Policy generation stopped before a proof, so this model gives only a bound.")
-        text += " " + _GENERATED.format("policies")
-        if plan.formulation is ENVELOPE:
+        if plan.formulation is not DUALITY:
+            if verify(search, goal, outcome.point, outcome.bound).status is not Status.OPTIMAL:
+                warn("Policy generation stopped before a proof, so this model gives only a bound.")
+            text += " " + _GENERATED.format("policies")
+        if shows_policy:
             shown = outcome.point.decision.x
             text += " The policy's variables are fixed at a best policy."
     draft = draft_for(search, goal, region, plain=True)
     if shown is not None:
         _show_policy(draft, shown)
-    return draft.finish(plan.formulation.value(draft)), text
+    value = plan.formulation.value(draft)
+    if shown is None and plan.formulation in (DUALITY, BILEVEL):
+        _make_policy_best(draft, value)
+    return draft.finish(value), text
 
 
 def robust_program(call: Call, slack: float) -> tuple[Program, str]:
     result, scenarios = robust(call, slack)
     if result.status is not Status.OPTIMAL:
         warn("Scenario generation stopped before a proof, so this model gives only a bound.")
-    return scenarios.master(), "The robust policy. " + _GENERATED.format("worst-case models")
+    program = scenarios.master()
+    for k, fit in enumerate(result.fits):
+        tag = k if len(result.fits) > 1 else None
+        labels = [("coef", name if tag is None else (tag, name)) for name in fit.coef.index]
+        values = np.append(fit.coef, fit.intercept)
+        program.variables("regression", [*labels, ("intercept", tag)], lower=values, upper=values)
+    text = f"The robust policy. {_GENERATED.format('worst-case models')}"
+    return program, text + " The coefficients are fixed at the policy's worst case."
+
+
+def _make_policy_best(draft: Draft, value: Expr) -> None:
+    """cost(x) ≤ V. Without it the user's variables would hold any feasible policy, not the best."""
+    policy = draft.instance.policy
+    x = draft.program.find(policy.columns)
+    assert x is not None
+    excess = objective(policy, x, draft.predictions) + value
+    draft.program.constrain("optimality", "best_policy", excess, upper=0.0)
 
 
 def _show_policy(draft: Draft, x: Array | None) -> None:

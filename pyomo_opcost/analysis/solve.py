@@ -49,7 +49,7 @@ def solve(call: Call, bias: str | None, c1: float) -> Result:
 
 def sequential(call: Call, bias: str | None = None) -> Result:
     search, goal = call.search, trade_off(bias, 0.0)
-    choose_solver(set(), search.settings.solver)
+    _check_sequential(call, bias)
     point = search.require_policy(search.nominal, "at the fitted predictions")
     notes = (
         [Warned(_UNDETERMINED.format(search.space.collinear()))] if search.space.free.any() else []
@@ -97,6 +97,7 @@ def explain(call: Call, bias: str | None) -> Explanation:
         f"{len(policy.columns)} variables and {len(policy.rows)} constraints"
     )
     if bias is None:
+        _check_sequential(call, bias)
         reason = "the regression is fitted first, and the policy is solved once at its predictions."
         return Explanation(
             None, policy.cell.value, kind, search.space.convex, "sequential", "highs", reason
@@ -106,6 +107,13 @@ def explain(call: Call, bias: str | None) -> Explanation:
     return Explanation(
         bias, policy.cell.value, kind, convex, plan.method, plan.solver, plan.reason + "."
     )
+
+
+def _check_sequential(call: Call, bias: str | None) -> None:
+    """The policy alone always runs on HiGHS, but a misspelt choice should not pass unseen."""
+    choose_solver(set(), call.search.settings.solver)
+    if bias is None and call.method not in (None, "sequential"):
+        raise DataError(f"method={call.method!r} needs a bias: 'optimistic' or 'pessimistic'.")
 
 
 def _on_edge(search: Search, point: Point) -> bool:

@@ -19,6 +19,7 @@ from pyomo_opcost.analysis.solve import solve, trade_off
 from pyomo_opcost.arrays import INF
 from pyomo_opcost.errors import DataError, OpCostError, listing, warn
 from pyomo_opcost.methods.plan import make_plan
+from pyomo_opcost.plots import plot_sweep
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.results import Printable, Result, Status, Values
 
@@ -59,8 +60,6 @@ class Sweep(Printable, Sequence[Result | Failure]):
 
     def plot(self, axes: Sequence[Axes] | None = None) -> Sequence[Axes]:
         """The paper's three panels: the policy's value, the loss and r², against c1."""
-        from pyomo_opcost.plots import plot_sweep
-
         return plot_sweep(self._table, axes)
 
     def __str__(self) -> str:
@@ -76,7 +75,7 @@ def sweep(call: Call, bias: str, c1: Iterable[float], test: Any, n_jobs: int) ->
     goals = [trade_off(bias, value) for value in c1]
     if not goals:
         raise DataError("c1 is empty. Give at least one value.")
-    if not isinstance(n_jobs, int) or not n_jobs:
+    if not isinstance(n_jobs, int | np.integer) or not n_jobs:
         raise DataError(
             f"n_jobs must be a positive whole number, or −1 for all cores, not {n_jobs!r}."
         )
@@ -112,8 +111,7 @@ def _solve_all(
         joblib.delayed(_job)(call.declaration, call.options, deadline, bias, run.tolist())
         for run in runs
     )
-    streams = joblib.parallel.get_active_backend()[0].supports_return_generator
-    for points in joblib.Parallel(n_jobs, return_as="generator" if streams else "list")(jobs):
+    for points in joblib.Parallel(n_jobs, return_as="generator")(jobs):
         for point in points:  # a copy that came through pickle has lost the user's block
             directory = call.declaration.directory
             yield replace(point, _destination=directory) if isinstance(point, Result) else point

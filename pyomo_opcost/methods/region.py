@@ -68,6 +68,8 @@ def _outgrown_level(
         goal.score(incumbent.rise, incumbent.value),
     )
     level, best_ratio = max(incumbent.rise, 1e-4 * search.denominator(goal, incumbent)), INF
+    # Each level costs a loss that is not quadratic some solves, so it takes longer strides.
+    stride = 1.3 if space.is_quadratic else 4.0
     for _ in range(60):
         region = Region(*enclose(space, level, search.settings))
         needs = [c1 * g.fall(region) + max(score - c1 * g.base, 0.0) for g in bounds]
@@ -79,7 +81,7 @@ def _outgrown_level(
         if need == INF or level > 1e12 * space.loss_size or search.settings.expired:
             break
         best_ratio = min(best_ratio, need / level)
-        level = float(np.clip(1.3 * need, 1.5 * level, 100 * level))
+        level = float(np.clip(stride * need, 1.5 * level, 100 * level))
     return INF
 
 

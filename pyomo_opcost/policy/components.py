@@ -16,7 +16,7 @@ _READ = {"Block", "Constraint", "Objective", "Var"}
 # These constrain nothing by themselves, and are refused wherever a constraint uses one.
 _INERT = {
     *("Param", "Set", "RangeSet", "SetOf", "Expression", "Suffix", "BuildAction", "BuildCheck"),
-    *("BooleanVar", "ExternalFunction", "Port", "Connector"),
+    *("BooleanVar", "ExternalFunction", "Port", "Connector", "ContinuousSet"),
 }
 _GDP = "Turn it into a MILP first, with TransformationFactory('gdp.bigm') or 'gdp.hull'."
 _WAYS_OUT = {
@@ -24,6 +24,7 @@ _WAYS_OUT = {
     "Disjunction": _GDP,
     "LogicalConstraint": "Apply TransformationFactory('core.logical_to_linear') first.",
     "SOSConstraint": "Model it with binary variables; for Piecewise, use pw_repn='INC'.",
+    "DerivativeVar": "Apply TransformationFactory('dae.finite_difference') first.",
     "Arc": "Apply TransformationFactory('network.expand_arcs') first.",
 }
 

@@ -46,7 +46,11 @@ class Expander:
     def expand(self, expression: Any) -> Terms:
         terms: Terms = {}
         stack = [(expression, 1.0)]  # not recursion: Expressions can chain thousands deep
-        while stack:
+        # Named Expressions wait and merge, or w[t] = w[t-1] + r·w[t-1] would take 2^t steps.
+        named: dict[int, tuple[Any, float]] = {}
+        while stack or named:
+            if not stack:
+                stack, named = list(named.values()), {}
             node, factor = stack.pop()
             kind = node.__class__
             if kind in native_numeric_types or not hasattr(node, "is_expression_type"):
@@ -54,6 +58,11 @@ class Expander:
             elif not node.is_expression_type():
                 key, value = self._leaf(node)
                 factor *= value
+            elif node.is_named_expression_type():
+                if node.expr is None:
+                    raise NoValueError(f"Expression {node.name} is empty")
+                named[id(node)] = (node.expr, factor + named.get(id(node), (None, 0.0))[1])
+                continue
             elif (children := self._children(node, factor)) is not None:
                 stack += children
                 continue
@@ -84,13 +93,16 @@ class Expander:
                 return [(right, factor * left)]
             if right.__class__ in native_numeric_types:
                 return [(left, factor * right)]
+            for weight, other in ((left, right), (right, left)):
+                if other.is_expression_type() and not weight.is_potentially_variable():
+                    terms = self.expand(weight)
+                    if terms.keys() == {CONSTANT}:
+                        return [(other, factor * terms[CONSTANT])]
             return None
         if isinstance(node, ex.SumExpression):
             return [(argument, factor) for argument in reversed(node.args)]
         if isinstance(node, ex.NegationExpression):
             return [(node.args[0], -factor)]
-        if node.is_named_expression_type():
-            return [(node.expr, factor)]
         if isinstance(node, ex.DivisionExpression):
             divisor = self._constant(node.args[1], node)
             if divisor == 0:

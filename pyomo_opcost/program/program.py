@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
@@ -83,6 +84,12 @@ class Program:
         self.sense = 1
         """−1 if `objective` is the negative of a quantity that the user maximises."""
 
+    def __copy__(self) -> Program:
+        """A program that can grow while this one stays as it is."""
+        twin = Program()
+        vars(twin).update({name: copy.copy(value) for name, value in vars(self).items()})
+        return twin
+
     def variables(
         self,
         block: str,
@@ -99,6 +106,15 @@ class Program:
         self.integer.append(np.full(size, integer))
         self.size += size
         return Expr.of(np.arange(self.size - size, self.size))
+
+    def find(self, names: Names) -> Expr | None:
+        """The variables that were added under this very sequence of names."""
+        start = 0
+        for group in self.columns:
+            if group.names is names:
+                return Expr.of(start + np.arange(len(group.lower)))
+            start += len(group.lower)
+        return None
 
     def constrain(
         self,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
-from pyomo.core.expr import SumExpression
+from pyomo.core.expr import MonomialTermExpression, SumExpression
 from scipy import sparse
 
 from pyomo_opcost.arrays import Array
@@ -112,7 +112,8 @@ def _relation(lower: float, body: Any, upper: float, anchor: Any) -> Any:
     if not (np.isfinite(lower) or np.isfinite(upper)):
         return None
     if isinstance(body, float):
-        body = SumExpression([body, 0.0 * anchor])  # Pyomo refuses a row with no variable
+        # Pyomo refuses a row with no variable.
+        body = SumExpression([body, MonomialTermExpression((0.0, anchor))])
     return (body, float(lower)) if lower == upper else (_finite(lower), body, _finite(upper))
 
 
@@ -127,7 +128,7 @@ def _expressions(expr: Expr, x: Sequence[Any]) -> list[Any]:
     for row, first, second, coef in _nonzero(*products):
         terms[row].append(coef * (x[first] ** 2 if first == second else x[first] * x[second]))
     return [
-        pyo.quicksum(row, start=offset)
+        pyo.quicksum(row, start=offset) if row else offset
         for row, offset in zip(terms, expr.constant.tolist(), strict=True)
     ]
 

@@ -27,16 +27,24 @@ class Factor:
     weight: float
     rows: int
     """How many have a positive weight."""
+    longest_x: float
+    largest_y: float
+    weighted: bool
+    """With the largest ‖x‖₂ and |y|: what a generalisation bound needs to know of the rows."""
 
     @staticmethod
     def of(blocks: Iterable[tuple[Array, Array, Array | None]]) -> Factor:
         """From blocks of (X, y, weights)."""
         r, origin, rows = None, np.zeros(0), 0
+        longest, largest, weighted = 0.0, 0.0, False
         for X, y, weights in blocks:
             if r is None:
                 r = np.zeros((X.shape[1] + 2,) * 2)
                 origin = np.append(X[0], y[0])  # makes a constant column exactly zero
             rows += len(y) if weights is None else int(np.count_nonzero(weights))
+            longest = max(longest, float(np.einsum("ij,ij->i", X, X).max()) ** 0.5)
+            largest = max(largest, float(np.abs(y).max()))
+            weighted |= weights is not None and bool(np.any(weights != 1))
             step = max(_CACHED_ENTRIES // len(r), 8 * len(r))
             for part in (slice(i, i + step) for i in range(0, len(y), step)):
                 r = _absorb(r, X[part], y[part], None if weights is None else weights[part], origin)
@@ -44,7 +52,8 @@ class Factor:
             raise DataError("There is no training row with a positive weight.")
         if not np.isfinite(np.square(r).sum()):
             raise DataError("The training data are too large to square. Rescale X and y.")
-        return Factor(r[1:, 1:], origin + r[0, 1:] / r[0, 0], float(r[0, 0] ** 2), rows)
+        mean, weight = origin + r[0, 1:] / r[0, 0], float(r[0, 0] ** 2)
+        return Factor(r[1:, 1:], mean, weight, rows, longest, largest, weighted)
 
     def matrix(self, centred: bool) -> Array:
         """A matrix with the same column products as the weighted [X, y], centred or not."""

@@ -54,7 +54,7 @@ class Regression:
             )
         deviations = training.factor.deviations()[:-1]
         varies = deviations > 1e-12 * np.abs(training.factor.mean[:-1])
-        scales = np.where(varies & standardize, deviations, 1.0)
+        scales = np.where(varies & bool(standardize), deviations, 1.0)
         self._spec = Specification(
             training, loss, ridge, lasso, radius, bool(fit_intercept), scales
         )

@@ -10,7 +10,7 @@ from pyomo_opcost.regression.fitting import Fitting
 from pyomo_opcost.regression.space import Box, Space
 from pyomo_opcost.solvers import Settings, solve
 
-_SAFETY = 1 + 1e-6  # widens each bound past the solvers' tolerances
+_SAFETY = 1 + 1e-4  # widens each bound well past the solvers' tolerances
 
 
 def enclose(space: Space, level: float, settings: Settings) -> tuple[Box, Box]:

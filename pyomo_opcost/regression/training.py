@@ -70,9 +70,10 @@ def _chunks(X: Any, y: Any, sample_weight: Any) -> Iterator[tuple[Any, ...]]:
     if not _is_chunked(X, y):
         yield X, y, sample_weight
     elif hasattr(X, "partitions"):
+        X = X.rechunk({1: -1}) if hasattr(X, "rechunk") and X.ndim == 2 else X  # whole rows
         parts = [part for part in (X, y, sample_weight) if part is not None]
         if y is None or any(getattr(part, "npartitions", 0) != X.npartitions for part in parts):
-            raise DataError("With a Dask X, y and the weights must be columns of the same frame.")
+            raise DataError("With a Dask X, y and the weights must be Dask too, and split alike.")
         import dask
 
         for i in range(X.npartitions):

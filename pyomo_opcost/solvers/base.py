@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import signal
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
@@ -63,3 +66,33 @@ class Solver:
     name: str
     takes: frozenset[Feature]
     run: Callable[[StandardForm, Settings], Solution]
+
+
+def unbounded_if_feasible(
+    form: StandardForm, settings: Settings, run: Callable[[StandardForm, Settings], Solution]
+) -> Solution:
+    """Settles "infeasible or unbounded", by solving with no objective."""
+    if not (form.cost.any() or form.curvature.coef.any()):
+        return Solution(Termination.INFEASIBLE)
+    found = run(replace(form, cost=0 * form.cost, curvature=form.curvature * 0.0), settings)
+    return Solution(found.termination if found.x is None else Termination.UNBOUNDED)
+
+
+@contextmanager
+def deferred_ctrl_c() -> Iterator[Callable[[], bool]]:
+    """Yields "was Ctrl-C pressed?" for a solver's callback, and delivers the signal afterwards.
+
+    HiGHS and Clarabel swallow a KeyboardInterrupt that is raised inside a callback.
+    """
+    pressed: list[Any] = []
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield lambda: False
+        return
+    signal.signal(signal.SIGINT, lambda *arguments: pressed.append(arguments))
+    try:
+        yield lambda: bool(pressed)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if pressed:
+            handler(*pressed[0])

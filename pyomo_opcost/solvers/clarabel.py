@@ -9,7 +9,7 @@ from scipy import sparse
 from pyomo_opcost.arrays import INF, Array, Sparse, sum_by
 from pyomo_opcost.errors import SolverError
 from pyomo_opcost.program import Feature, StandardForm
-from pyomo_opcost.solvers.base import Settings, Solution, Solver, Termination
+from pyomo_opcost.solvers.base import Settings, Solution, Solver, Termination, deferred_ctrl_c
 
 _VERDICTS = {
     "PrimalInfeasible": Termination.INFEASIBLE,
@@ -26,7 +26,9 @@ def _run(form: StandardForm, settings: Settings) -> Solution:
     diagonal = 2 * sum_by(form.curvature.first, form.curvature.coef, size)
     hessian = sparse.csc_matrix((diagonal, np.arange(size), np.arange(size + 1)), (size, size))
     solver = clarabel.DefaultSolver(hessian, form.cost, *_cones(form), _options(settings))
-    found = solver.solve()
+    with deferred_ctrl_c() as pressed:
+        solver.set_termination_callback(lambda _: pressed())
+        found = solver.solve()
     status = str(found.status)
     if status in _VERDICTS:
         return Solution(_VERDICTS[status])
@@ -46,7 +48,7 @@ def _options(settings: Settings) -> Any:
     for name, value in settings.options.items():
         try:
             setattr(options, name, value)
-        except (AttributeError, TypeError) as error:
+        except (AttributeError, TypeError, OverflowError) as error:
             raise SolverError(f"Clarabel refuses the option {name}={value!r}.") from error
     return options
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from pyomo_opcost.arrays import INF, Array, Indices, Mask, Sparse
 from pyomo_opcost.errors import SolverError
 from pyomo_opcost.program import StandardForm
-from pyomo_opcost.solvers.base import Settings, Solution, Termination
+from pyomo_opcost.solvers.base import Settings, Solution, Termination, deferred_ctrl_c
 
 _Status = highspy.HighsModelStatus
 _FINAL = {
@@ -30,6 +30,8 @@ _OPTIONS = {
     "mip_feasibility_tolerance": 1e-8,
     "small_matrix_value": 1e-12,  # the least allowed; smaller entries are dropped
 }
+_QUICK_NONZEROS = 20_000  # such an LP ends sooner than anyone presses Ctrl-C twice
+_SECOND_OPINION_NODES = 1_000
 
 if hasattr(os, "register_at_fork"):
     # A child forked while HiGHS's worker threads exist would wait for them for ever.
@@ -98,14 +100,16 @@ class LinearModel:
         if settings.solver == "highs":
             self._configure(settings.options)
         status = self._run(settings)
-        if status not in _FINAL or status == _Status.kInfeasible:
-            # Presolve and stale bases both give verdicts that a plain cold run overturns.
+        # Presolve and stale bases both give verdicts that a plain cold run overturns.
+        if status == _Status.kInfeasible and self._mip:
+            if not self._finds_point_without_presolve(settings):
+                return Solution(Termination.INFEASIBLE)
+            status = self._run_cold(settings)
+        elif status not in _FINAL or status == _Status.kInfeasible:
             status = self._run_cold(settings)
         if status == _Status.kUnboundedOrInfeasible:
             return self._unbounded_if_feasible(settings)
-        if status not in _FINAL:
-            raise SolverError(f"HiGHS failed: {self._highs.modelStatusToString(status)}.")
-        return self._solution(_FINAL[status])
+        return self._solution(self._termination(status))
 
     def duals(self) -> tuple[Array, Array]:
         """The row duals and reduced costs of the last LP solve."""
@@ -130,8 +134,27 @@ class LinearModel:
         # An LP's limit counts all the runs of this object; a MILP's counts this run.
         spent = 0.0 if self._mip else self._highs.getRunTime()
         self._highs.setOptionValue("time_limit", spent + settings.seconds_left)
-        self._highs.run()
+        if self._mip:
+            self._run_until_ctrl_c(self._highs.cbMipInterrupt)
+        elif self._highs.getNumNz() > _QUICK_NONZEROS:
+            self._run_until_ctrl_c(self._highs.cbSimplexInterrupt)
+        else:
+            self._highs.run()
         return self._highs.getModelStatus()
+
+    def _run_until_ctrl_c(self, callback: Any) -> None:
+        with deferred_ctrl_c() as pressed:
+            callback.subscribe(lambda event: event.interrupt(pressed()))
+            self._highs.run()
+            callback.clear()
+
+    def _finds_point_without_presolve(self, settings: Settings) -> bool:
+        """Looks briefly: branching alone may never prove what presolve saw at once."""
+        _, nodes = self._highs.getOptionValue("mip_max_nodes")
+        self._configure({"mip_max_nodes": min(nodes, _SECOND_OPINION_NODES)})
+        self._run_cold(settings)
+        self._configure({"mip_max_nodes": nodes})
+        return bool(self._highs.getInfo().primal_solution_status == highspy.kSolutionStatusFeasible)
 
     def _run_cold(self, settings: Settings) -> Any:
         self._highs.clearSolver()
@@ -147,7 +170,14 @@ class LinearModel:
         self.set_cost(cost)
         if status == _Status.kOptimal:
             return Solution(Termination.UNBOUNDED)
-        return Solution(_FINAL.get(status, Termination.INFEASIBLE))
+        if status == _Status.kUnboundedOrInfeasible:
+            return Solution(Termination.INFEASIBLE)
+        return Solution(self._termination(status))
+
+    def _termination(self, status: Any) -> Termination:
+        if status not in _FINAL:
+            raise SolverError(f"HiGHS failed: {self._highs.modelStatusToString(status)}.")
+        return _FINAL[status]
 
     def _solution(self, termination: Termination) -> Solution:
         if termination in (Termination.INFEASIBLE, Termination.UNBOUNDED):

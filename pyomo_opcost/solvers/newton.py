@@ -38,9 +38,18 @@ def solve_by_newton(
         x, last = found.x[:size], visited[-1]
         step = max(float(np.abs((x - last)[e.arguments]).max()) for e in form.epigraphs)
         error = max(_model_error(e, last, x) for e in form.epigraphs)
-        inside = step < 0.9 * reach
-        if inside and damping == 1 and error <= _ACCURACY * max(1.0, abs(form.objective(x))):
+        inside, value = step < 0.9 * reach, form.objective(x)
+        accuracy = _ACCURACY * max(1.0, abs(value))
+        stalled = abs(value - form.objective(last)) <= 10 * accuracy
+        if inside and damping == 1 and error <= (100 if stalled else 1) * accuracy:
             return replace(found, x=x, bound=found.bound - error)
+        if stalled and all(
+            e.tangent(x[e.arguments])[0] <= x[e.top] + accuracy for e in form.epigraphs
+        ):
+            # Where the loss does not bind, the point may wander for ever among equal optima.
+            bound = run(_model(form, [*visited, x], INF, 0.0), settings).bound
+            if bound >= value - 100 * accuracy:
+                return replace(found, x=x, bound=bound)
         if not all(_usable(e, x) for e in form.epigraphs):
             reach = step / 10
             continue

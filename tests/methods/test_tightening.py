@@ -4,6 +4,7 @@ The reference lists every vertex and fits the regression to each in closed form.
 alternating heuristic crippled as well, since a good incumbent would hide a wrong cut.
 """
 
+import itertools
 from itertools import combinations, permutations, product
 
 import numpy as np
@@ -45,7 +46,9 @@ def production(rng):
     m = pyo.ConcreteModel()
     m.value = pyo.Param(range(5), mutable=True)
     m.x = pyo.Var(range(5), domain=pyo.NonNegativeReals)
-    m.stock = pyo.Constraint(range(3), rule=lambda m, r: sum(use[r, j] * m.x[j] for j in m.x) <= stock[r])
+    m.stock = pyo.Constraint(
+        range(3), rule=lambda m, r: sum(use[r, j] * m.x[j] for j in m.x) <= stock[r]
+    )
     m.goal = pyo.Objective(expr=pyo.sum_product(m.value, m.x), sense=pyo.maximize)
     A, b = np.vstack([use, -np.eye(5)]), np.append(stock, np.zeros(5))
     bases = [list(rows) for rows in combinations(range(8), 5)]
@@ -64,7 +67,7 @@ def schedule(rng):
     )
     m.goal = pyo.Objective(expr=m.time[6] - m.time[0])
     stops = ([0, *inner, 6] for size in range(6) for inner in combinations(range(1, 6), size))
-    paths = [set(zip(path, path[1:], strict=False)) for path in stops]
+    paths = [set(itertools.pairwise(path)) for path in stops]
     return m, "pessimistic", [[arc in path for arc in arcs] for path in paths if path <= set(arcs)]
 
 
@@ -108,7 +111,12 @@ def build(family, seed, ball):
     radius = np.linalg.norm(np.linalg.lstsq(X, y)[0]) * rng.uniform(0.7, 1.3) if ball else None
     regression = oc.Regression(X, y, radius=radius, fit_intercept=False)
     problem = oc.Problem(model, oc.Prediction(model.value, regression, X_new))
-    return problem, bias, Reference(X, y, X_new, vertices, radius), float(10 ** rng.uniform(-0.5, 1.5))
+    return (
+        problem,
+        bias,
+        Reference(X, y, X_new, vertices, radius),
+        float(10 ** rng.uniform(-0.5, 1.5)),
+    )
 
 
 FAMILIES = pytest.mark.parametrize("family", [knapsack, assignment, production, schedule])

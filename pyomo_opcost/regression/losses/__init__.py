@@ -18,6 +18,7 @@ __all__ = [
     "Loss",
     "PiecewiseLinearLoss",
     "Quantile",
+    "Ramp",
     "Sample",
     "SmoothLoss",
     "Squared",
