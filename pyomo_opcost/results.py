@@ -19,6 +19,8 @@ from pyomo_opcost.saved import read_fit
 
 Values: TypeAlias = "dict[str, pd.Series[float] | float]"
 
+_MOST_SHOWN = 6
+
 
 class Status(StrEnum):
     OPTIMAL = "optimal"
@@ -36,7 +38,7 @@ class Printable:
         return f"<pre>{html.escape(str(self))}</pre>"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Fit:
     """A fitted linear model f(x) = x·coef + intercept, in the features' own units."""
 
@@ -44,7 +46,7 @@ class Fit:
     intercept: float
     classes: tuple[Any, Any] | None = None
     """For a classification loss, the labels that stand for −1 and +1."""
-    _encoding: Encoding | None = field(default=None, repr=False)
+    _encoding: Encoding | None = None
 
     @classmethod
     def from_json(
@@ -60,6 +62,9 @@ class Fit:
         `regression` a position in the order of the Params.
         """
         return cls(*read_fit(path, result, regression))
+
+    def __repr__(self) -> str:
+        return f"Fit({_entries(self.coef, 12) or 'no feature'}; intercept {self.intercept:.6g})"
 
     def _table(self, X: Any) -> Table:
         encoded = X if self._encoding is None else self._encoding.apply(X)
@@ -137,21 +142,36 @@ class Result(Printable):
             raise DataError(f"There are {len(self.fits)} regressions. Use result.fits[i].coef.")
         return self.fits[0]
 
-    def __str__(self) -> str:
+    def _rows(self) -> list[tuple[str, str]]:
         rise = self.loss - self.least_loss
-        share = f", {rise / self.least_loss:.2%} above the least" if self.least_loss > 0 else ""
-        rows = [
+        # Rounding is no rise, and a perfect fit has no share to speak of.
+        shown = 1e-12 * rise < self.least_loss < 1e9 * rise
+        share = f", {rise / self.least_loss:.2%} above the least" if shown else ""
+        ties = len(self.alternatives)
+        others = "1 other policy" if ties == 1 else f"{ties} other policies"
+        return [
             ("policy value", f"{self.policy_value:.7g}"),
-            ("loss", f"{self.loss:.7g}{share if rise > 0 else ''}"),
+            ("loss", f"{self.loss:.7g}{share}"),
             ("objective", f"{self.objective:.7g} (bound {self.bound:.7g}, gap {self.gap:.1e})"),
             *((name, _summary(values)) for name, values in self.policy.items()),
-            *([("ties with", f"{len(self.alternatives)} other")] if self.alternatives else []),
+            *([("ties with", others)] if ties else []),
             ("method", f"{self.method} on {self.solver}, {self.seconds:.2f} s"),
             *(("note", note) for note in self.notes),
         ]
+
+    def __str__(self) -> str:
+        rows = self._rows()
         width = max(len(name) for name, _ in rows)
         lines = [f"  {name:<{width}}  {text}" for name, text in rows]
         return "\n".join([f"{self.question}: {self.status}", *lines])
+
+    def _repr_html_(self) -> str:
+        left = 'style="text-align: left"'
+        rows = "".join(
+            f"<tr><th {left}>{html.escape(name)}</th><td {left}>{html.escape(text)}</td></tr>"
+            for name, text in self._rows()
+        )
+        return _paragraph(f"{self.question}: {self.status}") + f"<table>{rows}</table>"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -164,17 +184,29 @@ class CostRange(Printable):
     loss_slack: float
 
     def to_frame(self) -> pd.DataFrame:
+        """A row for each end, and one for the best fit."""
         ends = {end: getattr(self, end) for end in ("optimistic", "nominal", "pessimistic")}
         fields = ("policy_value", "loss", "status", "gap")
         return pd.DataFrame(
             {name: {e: getattr(r, name) for e, r in ends.items()} for name in fields}
         )
 
-    def __str__(self) -> str:
-        table = self.to_frame().drop(columns="gap").to_string(float_format="{:.7g}".format)
-        notes = dict.fromkeys(self.optimistic.notes + self.pessimistic.notes)
+    def _parts(self) -> tuple[str, pd.DataFrame, list[str]]:
+        table = self.to_frame()
+        if (table["status"] == Status.OPTIMAL).all():
+            table = table.drop(columns="gap")
+        notes = dict.fromkeys(self.optimistic.notes + self.nominal.notes + self.pessimistic.notes)
         title = f"Over all models whose loss is within {self.loss_slack:.6g} of the least:"
-        return "\n".join([title, table, *notes])
+        return title, table, list(notes)
+
+    def __str__(self) -> str:
+        title, table, notes = self._parts()
+        return "\n".join([title, table.to_string(float_format="{:.7g}".format), *notes])
+
+    def _repr_html_(self) -> str:
+        title, table, notes = self._parts()
+        body = table.to_html(float_format="{:.7g}".format, border=0)
+        return "".join([_paragraph(title), body, *map(_paragraph, notes)])
 
 
 @dataclass(frozen=True, repr=False)
@@ -202,5 +234,20 @@ def _summary(values: pd.Series[float] | float) -> str:
     if not isinstance(values, pd.Series):
         return f"{values:.6g}"
     chosen = values[values != 0]
-    entries = listing((f"{index}: {value:.6g}" for index, value in chosen.items()), most=6)
-    return entries + (" (the rest 0)" if len(chosen) < len(values) else "") if entries else "all 0"
+    if chosen.empty:
+        return "all 0"
+    return _entries(chosen, _MOST_SHOWN) + (" (the rest 0)" if len(chosen) < len(values) else "")
+
+
+def _entries(values: pd.Series[float], most: int) -> str:
+    """Only the entries shown are formatted, as a policy can have millions."""
+    pairs = (f"{_label(index)}: {value:.6g}" for index, value in values.iloc[:most].items())
+    return ", ".join(pairs) + (f" and {len(values) - most:,} more" if len(values) > most else "")
+
+
+def _label(index: object) -> str:
+    return f"({', '.join(map(str, index))})" if isinstance(index, tuple) else str(index)
+
+
+def _paragraph(text: str) -> str:
+    return f"<p>{html.escape(text)}</p>"
