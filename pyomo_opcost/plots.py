@@ -37,12 +37,16 @@ def plot_sweep(table: pd.DataFrame, axes: Sequence[Axes] | None = None) -> Seque
         _mark(value, c1[changed], table["policy_value"][changed], "D", "new policy")
 
     names = [n for n in table.columns if n.split("_")[0] in _SCORES and table[n].notna().any()]
+    several = any(name[-1].isdigit() for name in names)
     for name in names:
-        style = "--" if "test" in name else "-"
-        score.plot(c1, table[name], style, marker=".", label=" ".join(name.split("_")[1:]))
+        _, part, place, *_ = *name.split("_"), "0"
+        label = f"{part}, fits[{place}]" if several else part
+        style = "--" if part == "test" else "-"
+        score.plot(c1, table[name], style, marker=".", color=f"C{place}", label=label)
     score.set_ylabel(", ".join(dict.fromkeys(_SCORES[name.split("_")[0]] for name in names)))
     for panel in panels:
-        _finish(panel, "c1")
+        # Axes that share c1 hide their ticks above the last, and then need no label either.
+        _finish(panel, "c1" if panel.get_xticklabels() else "")
     return panels if axes is None else axes
 
 
@@ -61,17 +65,14 @@ def plot_cost_ranges(ranges: Iterable[CostRange], ax: Axes | None = None) -> Axe
     for end, colour in (("optimistic", "C0"), ("pessimistic", "C3")):
         results = [getattr(entry, end) for entry in given]
         values = np.array([result.policy_value for result in results])
-        unproved, infinite = (
-            np.array([r.status != Status.OPTIMAL for r in results]),
-            np.isinf(values),
-        )
+        unproved = np.array([result.status != Status.OPTIMAL for result in results])
         ax.plot(slack, values, marker=".", color=colour, label=end)
         _mark(ax, slack[unproved], values[unproved], "o", f"{end} end not proved")
-        if infinite.any():
-            ax.axvline(slack[infinite][0], color=colour, linestyle=":", label="no feasible policy")
+        if len(infinite := slack[np.isinf(values)]):
+            ax.axvline(infinite[0], color=colour, linestyle=":", label="no feasible policy")
         edges.append(values)
-    ax.fill_between(slack, edges[0], edges[1], color="0.9")
     ax.axhline(nominal.policy_value, color="0.3", linestyle="--", linewidth=1, label="best fit")
+    _shade(ax, slack, np.array(edges))
     ax.set_ylabel(_VALUE)
     _finish(ax, "loss slack, % of the least loss" if relative else "loss slack")
     return ax
@@ -86,6 +87,16 @@ def _new_axes(count: int, size: tuple[float, float]) -> list[Axes]:
     return list(figure.subplots(count, sharex=True, squeeze=False)[:, 0])
 
 
+def _shade(ax: Axes, x: Any, edges: Any) -> None:
+    """The band between two edges. An infinite one runs off the picture."""
+    if np.isinf(edges).any():
+        edges = np.clip(edges, *ax.set_ylim(ax.get_ylim()))
+    if np.ptp(x):
+        ax.fill_between(x, edges[0], edges[1], color="0.9")
+    else:
+        ax.vlines(x, edges[0], edges[1], color="0.9", linewidth=12, zorder=1)
+
+
 def _mark(ax: Axes, x: Any, y: Any, marker: str, label: str) -> None:
     if np.isfinite(y).any():
         ax.plot(x, y, marker, color="black", fillstyle="none", markersize=8, label=label)
@@ -95,7 +106,5 @@ def _finish(ax: Axes, label: str) -> None:
     ax.set_xlabel(label)
     ax.ticklabel_format(axis="y", useOffset=False)
     ax.grid(alpha=0.3)
-    if len(ax.get_shared_x_axes().get_siblings(ax)) > 1:
-        ax.label_outer()
     if ax.get_legend_handles_labels()[0]:
         ax.legend()

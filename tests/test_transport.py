@@ -4,7 +4,7 @@ The references use no solver of ours: with two plants the best plan is a greedy 
 six coefficients are searched by SciPy from many starts.
 """
 
-from itertools import permutations, product
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -75,17 +75,22 @@ def problem():
     return declare(transport_model())
 
 
-def fill(demand, cities):
-    """Leeds serves these cities in turn while it can, and St Malo sends the rest."""
-    first = np.zeros(3)
-    for city in cities:
-        first[city] = min(demand[city], SUPPLY["Leeds"] - first.sum())
-    return np.concatenate([first, demand - first])
+def corners(demand):
+    """Every vertex of the plans that meet the demand exactly, found among Leeds's shipments."""
+    rows = np.vstack([np.eye(3), -np.eye(3), np.ones(3), -np.ones(3)])
+    limits = np.array([*demand, 0, 0, 0, SUPPLY["Leeds"], SUPPLY["St Malo"] - demand.sum()])
+    bases = [list(k) for k in combinations(range(8), 3) if round(np.linalg.det(rows[list(k)]))]
+    points = np.array([np.linalg.solve(rows[k], limits[k]) for k in bases])
+    points = points[(points @ rows.T <= limits + 1e-9).all(axis=1)]
+    return np.hstack([points, demand - points])
 
 
 def best_plan(demand, rate):
-    saving = rate[3:] - rate[:3]
-    plan = fill(demand, [city for city in np.argsort(-saving) if saving[city] > 0])
+    """Leeds serves the cities where it saves most while it can, and St Malo sends the rest."""
+    saving, first = rate[3:] - rate[:3], np.zeros(3)
+    for city in np.argsort(-saving)[: np.sum(saving > 0)]:
+        first[city] = min(demand[city], SUPPLY["Leeds"] - first.sum())
+    plan = np.concatenate([first, demand - first])
     assert plan[3:].sum() <= SUPPLY["St Malo"], "the greedy fill is exact only if this holds"
     return plan
 
@@ -195,18 +200,16 @@ def test_sweep_scores_each_regression(problem):
 
 def test_breakpoints_need_the_demand_fixed(problem):
     with pytest.raises(oc.UnsupportedModelError, match="Use sweep"):
-        problem.breakpoints("optimistic", 0.05)
+        problem.breakpoints("optimistic", 0.03)
 
     m = transport_model()
     m.demand.store_values(dict(zip(CITIES.index, SALES.fitted, strict=True)))
     rates_only = oc.Problem(m, oc.Prediction(m.rate, BILLS.regression, LANES))
-    table = rates_only.breakpoints("optimistic", 0.05)
+    table = rates_only.breakpoints("optimistic", 0.03)
 
     # For one plan the optimum is c1·(its fitted freight) − c1²·‖its slope‖²/4.
-    orders = product(permutations(range(3)), range(4))
-    plans = np.unique([fill(SALES.fitted, order[:count]) for order, count in orders], axis=0)
-    plans = plans[plans[:, 3:].sum(axis=1) <= SUPPLY["St Malo"]]
-    c1 = np.linspace(0, 0.05, 100_001)
+    plans = corners(SALES.fitted)
+    c1 = np.linspace(0, 0.03, 100_001)
     falls = np.sum((plans @ BILLS.slopes) ** 2, axis=1) / 4
     best = np.argmin(plans @ BILLS.fitted - np.outer(c1, falls), axis=1)
     expected = c1[np.flatnonzero(np.diff(best))]
