@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +19,11 @@ def label_text(label: Any) -> str:
         label = int(label)
     text = str(label).strip()
     return text.removesuffix(" 00:00:00") if hasattr(label, "date") else text
+
+
+def spelling(label: Any) -> str:
+    """What labels and levels are matched by. pandas saves 7 as 7.0 in a column with gaps."""
+    return re.sub(r"^(-?[0-9]+)\.0$", r"\1", unicodedata.normalize("NFC", label_text(label)))
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,7 @@ class Encoding:
 
 
 def _places(values: pd.Series[Any], levels: Sequence[str]) -> Any:
-    places = pd.Index(levels).get_indexer(pd.Index(values.map(label_text)))
+    places = pd.Index(levels).get_indexer(pd.Index(values.map(spelling)))
     if len(unknown := values[places < 0]):
         raise DataError(
             f"Column {values.name!r} holds {listing(map(repr, unknown))}, which the training rows "

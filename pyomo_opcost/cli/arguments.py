@@ -118,7 +118,6 @@ def _question(parser: ArgumentParser, command: str) -> None:
         group.add_argument("--c1", type=float, default=0.0, help="the weight on the policy's value")
     if command == "sweep":
         group.add_argument("--c1", type=float, nargs="+", help="default: up to 10%% more loss")
-        group.add_argument("--jobs", type=int, default=1, help="processes; -1 for all cores")
     one = group.add_mutually_exclusive_group(required=command in ("range", "budget", "robust"))
     add = partial(one.add_argument, type=float, metavar="X")
     if command in ("range", "robust", "export"):
@@ -176,11 +175,9 @@ def _tables(parser: ArgumentParser, command: str) -> None:
 def _solving(parser: ArgumentParser, command: str) -> None:
     add = parser.add_argument_group("solving").add_argument
     add("--solver", metavar="NAME", help="highs, scip, clarabel, or any that Pyomo knows")
-    add("--method", metavar="NAME", help="default: the fastest exact one")
     add("--time-limit", type=float, metavar="SECONDS", help="for solving, after the reading")
     add("--rel-gap", type=float, default=1e-6, metavar="X", help="default: 1e-6")
     add("--tee", action="store_true", help="show the solver's log")
-    add("--solver-option", action="append", default=[], metavar="NAME=VALUE", help="repeatable")
 
 
 def _outputs(parser: ArgumentParser, command: str) -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import csv
 import io
 import warnings
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +17,14 @@ import numpy as np
 import pandas as pd
 
 from pyomo_opcost.encoding import label_text
-from pyomo_opcost.errors import DataError, listing
+from pyomo_opcost.errors import DataError, listing, warn
 
 MOST_BYTES, MOST_CELLS, MOST_COLUMNS = 500_000_000, 30_000_000, 16_384
 TOP_ROWS = 100  # where a header is looked for
 _SEPARATORS = "\t;|,"  # a lone column ties, and its commas are then decimal
 _EXCEL, _OTHER_WORKBOOKS = (".xlsx", ".xlsm"), (".xls", ".xlsb", ".ods", ".numbers")
+Merit = Callable[[Iterable[str]], tuple[int, int]]
+"""How many of the wanted columns a row names, and how many names it has in all."""
 
 
 @dataclass(frozen=True)
@@ -76,21 +80,28 @@ def split_source(source: str) -> tuple[Path, str | None]:
     return Path(source), None
 
 
-def read_grid(source: str, layout: Layout, merit: Callable[[pd.DataFrame], Any]) -> Grid:
-    """Of the usual separators, the one is taken whose top rows have the most `merit`."""
+def read_grid(source: str, layout: Layout, merit: Merit) -> Grid:
+    """The header with the most `merit` chooses the separator, or the sheet."""
     path, sheet = split_source(source)
     if path.suffix.lower() in _OTHER_WORKBOOKS:
         raise DataError(f"{path} is a kind of workbook that is not read. Save it as .xlsx or CSV.")
     _within_limit(source, path.stat().st_size, MOST_BYTES, "bytes")
     if path.suffix.lower() in _EXCEL:
-        return _read_sheet(path, sheet, layout)
-    text = _read_text(path, layout.encoding)
-    lines = text.split("\n", layout.last_row or -1)[: layout.last_row or None]
-    top = max(TOP_ROWS, layout.header_row)
-    sep = layout.sep or max(_SEPARATORS, key=lambda sep: merit(_top(source, lines[:top], sep)))
-    width = _width(source, lines, sep)
+        return _read_sheet(path, sheet, layout, merit)
+    text, rows = _read_text(path, layout.encoding), layout.last_row or None
+    csv.field_size_limit(MOST_BYTES)  # under a wrong separator, a whole line is one cell
+
+    def best_header(sep: str) -> tuple[int, int]:
+        top = list(_rows(text, sep, layout.header_row or TOP_ROWS))
+        return max(map(merit, [[], *(top[-1:] if layout.header_row else top)]))
+
+    sep = layout.sep or max(_SEPARATORS, key=best_header)
+    # A title is narrower than the table, so pandas has to be told the width.
+    widths = [len(row) for row in _rows(text, sep, rows)]
+    width = max([1, *widths])
+    _check_size(source, len(widths), width)
     try:
-        return Grid(_parse(text, sep, width, layout.last_row or None), None, sep)
+        return Grid(_parse(text, sep, width, rows), None, sep)
     except pd.errors.ParserError as error:
         raise DataError(
             f"{source} cannot be split into cells: {str(error).strip()}. Look for a quote that is "
@@ -113,30 +124,8 @@ def _read_text(path: Path, encoding: str) -> str:
     return text.lstrip("\ufeff").rstrip("\x1a")
 
 
-def _top(source: str, lines: list[str], sep: str) -> pd.DataFrame:
-    # The cut may fall inside a quoted cell, which the added quotes then close.
-    text = "\n".join([*lines, '""' + '"' * (sum(line.count('"') for line in lines) % 2)])
-    try:
-        return _parse(text, sep, _width(source, lines, sep), len(lines))
-    except pd.errors.ParserError:
-        return pd.DataFrame([line.split(sep) for line in lines]).fillna("")
-
-
-def _width(source: str, lines: list[str], sep: str) -> int:
-    """No row has more cells. A quoted cell may run over several lines."""
-    widest = count = 0
-    quoted = False
-    for line in lines:
-        count = count * quoted + line.count(sep)
-        widest = max(widest, count, line.count(sep))
-        quoted = (line.count('"') % 2 == 1) != quoted and (quoted or _opens_cell(line, sep))
-    _within_limit(source, widest + 1, MOST_COLUMNS, "columns")
-    _within_limit(source, (widest + 1) * len(lines), MOST_CELLS, "cells")
-    return widest + 1
-
-
-def _opens_cell(line: str, sep: str) -> bool:
-    return line[: line.rfind('"')].rstrip(" ")[-1:] in ("", sep)
+def _rows(text: str, sep: str, most: int | None) -> Iterator[list[str]]:
+    return islice(csv.reader(io.StringIO(text), delimiter=sep, skipinitialspace=True), most)
 
 
 def _parse(text: str, sep: str, width: int, rows: int | None) -> pd.DataFrame:
@@ -155,7 +144,7 @@ def _parse(text: str, sep: str, width: int, rows: int | None) -> pd.DataFrame:
     return pd.DataFrame(grid.iloc[1:].apply(lambda cells: cells.str.strip()))
 
 
-def _read_sheet(path: Path, sheet: str | None, layout: Layout) -> Grid:
+def _read_sheet(path: Path, sheet: str | None, layout: Layout, merit: Merit) -> Grid:
     if not find_spec("openpyxl"):
         raise DataError(f"Reading {path} needs openpyxl: pip install openpyxl.")
     try:
@@ -164,8 +153,9 @@ def _read_sheet(path: Path, sheet: str | None, layout: Layout) -> Grid:
         _within_limit(path, size, MOST_BYTES, "bytes when unpacked")
         # openpyxl warns of the styles and validations that it skips.
         with warnings.catch_warnings(action="ignore"), pd.ExcelFile(path, "openpyxl") as book:
-            name = _sheet_name(path, book, sheet)
+            name = _sheet_name(path, book, sheet, merit)
             rows = layout.last_row or None
+            _check_size(path, *_extent(book.book[name], rows))
             cells = pd.read_excel(
                 book, name, header=None, nrows=rows, dtype=object, na_filter=False
             )
@@ -174,15 +164,35 @@ def _read_sheet(path: Path, sheet: str | None, layout: Layout) -> Grid:
             f"{path} is damaged, has a password, or is not an Excel workbook ({error})."
         ) from error
     cells = cells.set_axis(range(1, len(cells) + 1))
+    cells = cells[(cells != "").any(axis=1)]
     stored = cells.map(lambda cell: float(cell) if isinstance(cell, int | float) else np.nan)
     return Grid(cells.map(label_text).mask(cells.isna(), "").astype(str), stored, "")
 
 
-def _sheet_name(path: Path, book: pd.ExcelFile, sheet: str | None) -> str:
+def _extent(sheet: Any, most_rows: int | None) -> tuple[int, int]:
+    """The rows and columns that pandas would fill in, out to the furthest cell."""
+    rows, columns = sheet.max_row or 0, sheet.max_column or 0
+    if 1 < rows * columns <= MOST_CELLS:
+        return rows, columns
+    # The stated size is absent, or may count cells that hold only a format.
+    sheet.reset_dimensions()
+    rows = columns = 0
+    for number, row in enumerate(islice(sheet.values, most_rows), 1):
+        if filled := [place for place, cell in enumerate(row, 1) if cell not in (None, "")]:
+            rows, columns = number, max(columns, filled[-1])
+    return rows, columns
+
+
+def _sheet_name(path: Path, book: pd.ExcelFile, sheet: str | None, merit: Merit) -> str:
+    """Unless it is named, the sheet is the only one that names any of the wanted columns."""
+
+    def is_wanted(name: str) -> bool:
+        top = pd.read_excel(book, name, header=None, nrows=TOP_ROWS, dtype=str, na_filter=False)
+        return any(merit(map(str, row))[0] for row in top.to_numpy())
+
     names = [str(name) for name in book.sheet_names]
     if sheet is None:
-        filled = [n for n in names if len(pd.read_excel(book, n, header=None, nrows=TOP_ROWS))]
-        found = filled or names[:1]
+        found = list(filter(is_wanted, names)) if len(names) > 1 else names
     else:
         found = [name for name in names if name.strip().casefold() == sheet.strip().casefold()]
     if len(found) != 1:
@@ -190,7 +200,14 @@ def _sheet_name(path: Path, book: pd.ExcelFile, sheet: str | None) -> str:
             f"{path} has the sheets {listing(map(repr, names))}. Name one of them, as in "
             f"'{path}#{names[0]}'."
         )
+    if sheet is None and len(names) > 1:
+        warn(f"{path} has several sheets. Reading '{path}#{found[0]}'.")
     return found[0]
+
+
+def _check_size(source: object, rows: int, columns: int) -> None:
+    _within_limit(source, columns, MOST_COLUMNS, "columns")
+    _within_limit(source, rows * columns, MOST_CELLS, f"cells, out to row {rows}, column {columns}")
 
 
 def _within_limit(source: object, count: int, most: int, what: str) -> None:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import io
-import json
 import sys
 import warnings
 from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -55,10 +54,10 @@ def _say(kind: str, message: object) -> None:
 
 
 def _run(flags: Namespace) -> int:
-    asked, options = requests(flags), _options(flags)
+    asked, options = requests(flags), _given(flags, "solver", "time_limit", "rel_gap", "tee")
     sources = [name for r in asked for name in (r.train, r.new, r.test) if name]
     _check_outputs(flags, sources)
-    problem, learners = _declare(flags, asked, sources)
+    problem, learners, labels = _declare(flags, asked, sources)
     if flags.command == "explain":
         print(problem.explain(flags.bias, **options))
         return OPTIMAL
@@ -68,6 +67,7 @@ def _run(flags: Namespace) -> int:
         print(f"Wrote {flags.output}")
         return OPTIMAL
     answer, results, extra = _ask(flags, problem, learners, options)
+    results = {name: report.in_table_order(result, labels) for name, result in results.items()}
     swept = flags.command == "sweep"
     table = answer.to_frame() if swept else report.details(results, learners)
     heading = "\n".join(map(report.describe, learners))
@@ -88,17 +88,22 @@ def _run(flags: Namespace) -> int:
 
 def _declare(
     flags: Namespace, asked: Sequence[Request], sources: Sequence[str]
-) -> tuple[Problem, list[Learner]]:
-    """Params whose regression flags are all the same share one regression."""
+) -> tuple[Problem, list[Learner], list[Any]]:
+    """Also gives each table's labels. Params with the same regression flags share a regression."""
 
     def read(source: str, wanted: Sequence[str]) -> Sheet:
         return Sheet.read(source, Layout.of(source, flags, sources), wanted)
 
+    def regression(request: Request) -> str:
+        return repr(replace(request, param="", new="", index=(), link=None))
+
     shared: dict[str, Learner] = {}
     parts = []
     for request in asked:
-        name = repr(replace(request, param="", new="", link=None))
-        learner = shared[name] = shared.get(name) or Learner(request, read)
+        if (name := regression(request)) not in shared:
+            index = [column for r in asked if regression(r) == name for column in r.index]
+            shared[name] = Learner(replace(request, index=index), read)
+        learner = shared[name]
         sheet = read(request.new, [*learner.columns, *request.index])
         parts.append((request, learner, sheet, learner.new_rows(sheet)))
     model, built = load_model(
@@ -106,12 +111,13 @@ def _declare(
         flags.data,
         lambda: [as_frame(s, r.index, r.categories) for r, _, s, _ in parts],
     )
-    predictions = []
+    predictions, labels = [], []
     for request, learner, sheet, rows in parts:
         param = find_param(model, request.param)
-        rows = rows.set_axis(param_labels(sheet, request.index, param, built))
+        labels.append(param_labels(sheet, request.index, param, built))
+        rows = rows.set_axis(labels[-1])
         predictions.append(Prediction(param, learner.regression, rows, link=request.link))
-    return Problem(model, *predictions), list(shared.values())
+    return Problem(model, *predictions), list(shared.values()), labels
 
 
 def _ask(
@@ -124,7 +130,7 @@ def _ask(
             raise DataError("Give --test for every --param, or for none.")
         test: Any = tests[0] if len(tests) == 1 else tests or None
         c1 = flags.c1 and list(dict.fromkeys(flags.c1))
-        sweep = problem.sweep(flags.bias, c1, test=test, n_jobs=flags.jobs, **options)
+        sweep = problem.sweep(flags.bias, c1, test=test, **options)
         points = {f"c1={point.c1!r}": point for point in sweep}
         return sweep, points, {"table": sweep.to_frame().to_dict("records")}
     if flags.command == "range":
@@ -138,18 +144,6 @@ def _ask(
 
 def _given(flags: Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(flags, name) for name in names}
-
-
-def _options(flags: Namespace) -> dict[str, Any]:
-    settings = {}
-    for entry in flags.solver_option:
-        name, equals, settings[name] = entry.partition("=")
-        if not equals:
-            raise DataError(f"--solver-option takes NAME=VALUE, not {entry!r}.")
-        with suppress(ValueError):
-            settings[name] = json.loads(settings[name])
-    options = _given(flags, "solver", "method", "time_limit", "rel_gap", "tee")
-    return {**options, "solver_options": settings}
 
 
 def _check_outputs(flags: Namespace, sources: Sequence[str]) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import pandas as pd
 
 from pyomo_opcost.cli.numbers import not_numbers
 from pyomo_opcost.cli.sheet import ROW_LABELS, Sheet, where
-from pyomo_opcost.encoding import label_text
+from pyomo_opcost.encoding import spelling
 from pyomo_opcost.errors import DataError, listing
 from pyomo_opcost.regression.prediction import param_indices
 
@@ -86,7 +85,7 @@ def param_labels(sheet: Sheet, index: Sequence[str], param: Any, built: bool) ->
 
 def _by_position(sheet: Sheet, param: Any, indices: list[Hashable], built: bool) -> pd.Index[Any]:
     """Only indices that count the rows, and that no column contradicts, go without labels."""
-    cells, spelled = sheet.grid.text, [label_text(index) for index in indices]
+    cells, spelled = sheet.grid.text.map(spelling), [spelling(index) for index in indices]
     counts = indices in (list(range(len(cells))), list(range(1, len(cells) + 1)))
     holders = [k for k in cells if set(cells[k]) == set(spelled)]
     in_order = [list(cells[k]) == spelled for k in holders]
@@ -100,4 +99,4 @@ def _by_position(sheet: Sheet, param: Any, indices: list[Hashable], built: bool)
 
 
 def _spelling(parts: Sequence[Any]) -> tuple[str, ...]:
-    return tuple(unicodedata.normalize("NFC", label_text(part)) for part in parts)
+    return tuple(map(spelling, parts))

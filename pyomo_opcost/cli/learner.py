@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -9,9 +10,9 @@ from typing import Any
 import pandas as pd
 
 from pyomo_opcost.cli.arguments import Request
-from pyomo_opcost.cli.numbers import not_numbers, tidy
+from pyomo_opcost.cli.numbers import not_numbers
 from pyomo_opcost.cli.sheet import ROW_LABELS, Sheet, key, where
-from pyomo_opcost.encoding import Encoding
+from pyomo_opcost.encoding import Encoding, spelling
 from pyomo_opcost.errors import DataError, listing, warn
 from pyomo_opcost.regression import Regression
 from pyomo_opcost.regression.cross_validation import RegressionCV
@@ -60,7 +61,7 @@ class Learner:
         """The features and the further columns named, with NaN for a gap."""
         numbers = sheet.numbers([c for c in self.columns if c not in self._categories] + numeric)
         sheet.refuse_totals(numbers)
-        text = sheet.text(self._categories + labels).apply(lambda c: c.str.normalize("NFC"))
+        text = sheet.text(self._categories + labels).map(spelling)
         rows = pd.concat([numbers, text.mask(text == "")], axis=1)
         if self.request.missing == "mean" and (count := _gaps(numbers.drop(columns=numeric))):
             warn(f"{sheet.source}: the training mean stands in for {count:,} missing values.")
@@ -71,8 +72,6 @@ class Learner:
         target, missing = [self.request.target], self.request.missing
         worded = self._loss.classification and len(not_numbers(sheet.text(target).iloc[:, 0]))
         rows = self._values(sheet, *((weights, target) if worded else (weights + target, [])))
-        if worded:
-            rows[target[0]] = rows[target[0]].mask(tidy(sheet.text(target).iloc[:, 0]) == "nan")
         gaps = rows.isna()
         if gaps.any(axis=None) and not missing:
             raise DataError(
@@ -137,10 +136,17 @@ def _levels(sheet: Sheet, column: pd.Series[str]) -> list[str]:
             f"{sheet.source}: the category {column.name!r} has {len(levels):,} levels, and the "
             f"limit is {MOST_FEATURES:,}. Group them, or pass it to --ignore."
         )
-    if len(alike := levels[levels.map(key).duplicated(keep=False)]):
+    gist = levels.map(lambda level: key(unicodedata.normalize("NFKC", level)).rstrip(".,;"))
+    if len(alike := levels[gist.str.replace(" ", "").duplicated(keep=False)]):
         raise DataError(
-            f"{sheet.source}: the category {column.name!r} has levels that differ only in case or "
-            f"spacing: {listing(map(repr, alike))}. Spell them alike, or name them apart."
+            f"{sheet.source}: the category {column.name!r} has levels that differ only in case, "
+            f"spacing or a final stop: {listing(map(repr, alike))}. Spell them alike, or name them "
+            "apart."
+        )
+    if len(lone := column[~column.duplicated(keep=False)]):
+        warn(
+            f"{sheet.source}: the category {column.name!r} has only one row of "
+            f"{listing(map(repr, lone))} (row {listing(lone.index)}). Check the spelling."
         )
     return list(levels)
 

@@ -16,6 +16,7 @@ import pyomo.environ as pyo
 from pyomo.common.collections import Bunch
 from pyomo.common.log import LoggingIntercept
 
+from pyomo_opcost.cli.sheet import key
 from pyomo_opcost.errors import DataError, listing
 
 _USUAL_NAMES = ("model", "pyomo_create_model", "build")
@@ -46,7 +47,7 @@ def load_model(
             built = bool(inspect.signature(model).parameters)
             arguments = tables() if built else []
         with _users_code(path, arguments if built else ()):
-            model = model(*arguments)
+            model = _build(model, arguments) if built else model(*arguments)
     if getattr(model, "ctype", None) is not pyo.Block:
         raise DataError(f"{name} in {path} gives a {type(model).__name__}, not a Pyomo model.")
     if not model.is_constructed():
@@ -67,12 +68,30 @@ def find_param(model: Any, name: str) -> Any:
     return params[name]
 
 
+def _build(function: Callable[..., Any], tables: Sequence[pd.DataFrame]) -> Any:
+    """If it asks for a column in another case or spacing, it is called again with that spelling."""
+    asked: set[str] = set()
+    while True:
+        try:
+            return function(*(table.copy() for table in tables))
+        except (KeyError, AttributeError) as error:
+            name = str(getattr(error, "name", None) or next(iter(error.args), ""))
+            renames = [
+                {c: name for c in t if key(str(c)) == key(name) and name not in t} for t in tables
+            ]
+            if name in asked or max(map(len, renames)) != 1:
+                raise
+            asked.add(name)
+            tables = [t.rename(columns=r) for t, r in zip(tables, renames, strict=True)]
+
+
 def _usual_name(path: Path, names: dict[str, Any]) -> str:
     models = {id(v): name for name, v in names.items() if isinstance(v, pyo.Model)}
     functions = [
         name
         for name, value in names.items()
-        if inspect.isfunction(value) and value.__module__ == names["__name__"] and name[0] != "_"
+        if inspect.isfunction(value)
+        and (name in _USUAL_NAMES or (value.__module__ == names["__name__"] and name[0] != "_"))
     ]
     candidates = list(models.values()) or functions
     found = [name for name in _USUAL_NAMES if name in candidates] or candidates

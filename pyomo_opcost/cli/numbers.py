@@ -11,7 +11,8 @@ import pandas as pd
 
 from pyomo_opcost.errors import DataError
 
-_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "?", "."]
+# Not "-" or "none", which as often mean zero.
+_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "?", "."]
 _WORDS = {**dict.fromkeys(_MISSING, "nan"), "true": "1", "false": "0"}
 _OTHER = {".": ",", ",": "."}
 _GAPS = " \u00a0\u202f\u2009'’"  # between thousands, whichever the decimal mark

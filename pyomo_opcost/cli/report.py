@@ -4,19 +4,45 @@ from __future__ import annotations
 
 import csv
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from pyomo_opcost.cli.learner import Learner
 from pyomo_opcost.encoding import label_text
-from pyomo_opcost.results import Result
+from pyomo_opcost.results import Result, Values
 
 _MOST_SHOWN = 40
 _SUMMARY = ("status", "policy_value", "loss", "objective", "bound", "gap")
 _TITLES = {"policy": "Policy", "prediction": "Predictions", "coef": "Coefficients"}
 _STARTS_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+
+
+def in_table_order(result: Any, labels: Sequence[pd.Index[Any]]) -> Any:
+    """Pyomo takes a DataFrame's index for an unordered set, so it forgets the rows' order."""
+
+    def ordered(values: Values) -> Values:
+        return {name: _ordered(entry, labels) for name, entry in values.items()}
+
+    if not isinstance(result, Result):
+        return result
+    return replace(
+        result,
+        policy=ordered(result.policy),
+        predictions=ordered(result.predictions),
+        alternatives=tuple(map(ordered, result.alternatives)),
+    )
+
+
+def _ordered(entry: Any, labels: Sequence[pd.Index[Any]]) -> Any:
+    for rows in labels if isinstance(entry, pd.Series) else ():
+        places = {label: place for place, label in enumerate(rows)}
+        if all(label in places for label in entry.index):
+            return entry.iloc[np.argsort([places[label] for label in entry.index])]
+    return entry
 
 
 def details(results: Mapping[str, Result], learners: Sequence[Learner]) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from pyomo_opcost.errors import DataError, listing
 
 ROW_LABELS = "(row labels)"  # pandas and R save these under an empty heading
 _TOTAL = r"(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale|合計|合计):?"
+_SUMMARY = f"{_TOTAL}|(?:average|mean|median):?"  # in the last row
 
 
 def key(name: str) -> str:
@@ -34,15 +35,10 @@ class Sheet:
     @staticmethod
     def read(source: str, layout: Layout, wanted: Sequence[str]) -> Sheet:
         """The header is the top row that has most of the `wanted` names, and then most names."""
-
-        def header(cells: pd.DataFrame) -> tuple[tuple[int, int], int]:
-            top = cells.loc[layout.header_row or 1 : layout.header_row or TOP_ROWS]
-            merits = {n: _merit(row, wanted) for n, row in zip(top.index, top.values, strict=True)}
-            best = max(merits, key=merits.__getitem__, default=0)
-            return merits.get(best, (0, 0)), best
-
-        grid = read_grid(source, layout, lambda cells: header(cells)[0])
-        row = header(grid.text)[1]
+        grid = read_grid(source, layout, lambda cells: _merit(cells, wanted))
+        top = grid.text.loc[layout.header_row or 1 : layout.header_row or TOP_ROWS]
+        merits = {n: _merit(cells, wanted) for n, cells in zip(top.index, top.values, strict=True)}
+        row = max(merits, key=merits.__getitem__, default=0)
         names = [" ".join(str(name).split()) for name in grid.text.loc[row]] if row else []
         body = grid.text.loc[row + 1 :]
         filled = body != ""
@@ -100,7 +96,7 @@ class Sheet:
             return
         cells = self.grid.text
         named = np.array(cells.iloc[:, 0].str.lower().str.fullmatch(_TOTAL))
-        named[-1] |= cells.iloc[-1].str.lower().str.fullmatch(_TOTAL).any()
+        named[-1] |= cells.iloc[-1].str.lower().str.fullmatch(_SUMMARY).any()
         above, last = values.iloc[:-1], values.iloc[-1]
         sums = np.isclose(above.sum(), last, rtol=1e-6, atol=0) | last.isna()
         named[-1] |= sums.all() and ((above.abs() > 0).sum()[last.abs() > 0] > 2).any()

@@ -97,7 +97,7 @@ def test_regression_flags(run):
     assert found.prices == pytest.approx(peer.predict(FOR_SALE[FEATURES]))
     chosen = oc.RegressionCV(SOLD[FEATURES], SOLD["price"], standardize=True).ridge
     assert f"ridge {chosen:.6g}" in run("solve --ignore w --ridge cv --standardize").out
-    expected = library(loss=oc.Quantile(0.8)).solve().predictions["price"]
+    expected = library(loss=oc.Quantile(0.8)).solve().predictions["price"][FOR_SALE["house"]]
     assert run("solve --ignore w --loss quantile:0.8").prices == pytest.approx(list(expected))
 
 
@@ -166,7 +166,8 @@ def test_files_appear_together_and_whole_or_not_at_all(run, monkeypatch, error, 
         ("solve --encoding klingon", "klingon"),
         ("solve --decimal other.csv=,", "other.csv"),
         ("solve --last-row x", "row number"),
-        ("solve --solver-option threads", "NAME=VALUE"),
+        ("solve --solver abacus", "abacus"),
+        ("solve --time-limit -1", "at least 0"),
         ("solve --data a.dat", "AbstractModel"),
     ],
 )
@@ -174,13 +175,18 @@ def test_mistakes_get_a_message(run, line, words):
     assert run(line).refuses(words)
 
 
+def test_a_missing_file_is_one_line(run):
+    Path("sold.csv").unlink()
+    found = run()
+    assert found.code == 1
+    assert found.err == "pyomo-opcost: error: sold.csv: No such file or directory.\n"
+
+
 def test_as_a_process_with_a_terminal_that_is_not_unicode(run, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(oc.__file__).parents[1]))
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     command = [sys.executable, "-m", "pyomo_opcost", "solve", *FLAGS.split()]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert f"{best_profit(PRICES):.7g}" in done.stdout
-    Path("sold.csv").unlink()
     done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 1
-    assert done.stderr == "pyomo-opcost: error: sold.csv: No such file or directory.\n"
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "price[\\xe2ge]" in done.stdout
+    assert f"{best_profit(PRICES):.7g}" in done.stdout

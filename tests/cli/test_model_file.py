@@ -3,7 +3,8 @@
 import pandas as pd
 import pytest
 
-from tests.cli.desk import FLAGS, FOR_SALE, MODEL, PRICES, best_profit, csv, write
+import pyomo_opcost as oc
+from tests.cli.desk import FLAGS, FOR_SALE, MODEL, PRICES, best_profit, csv, least_squares, write
 
 HOUSES, UNLABELLED = list(FOR_SALE["house"]), FLAGS.removesuffix(" --index house")
 ABSTRACT = """
@@ -17,6 +18,23 @@ model.limit = Constraint(rule=lambda m: summation(m.buy) <= 2)
 model.profit = Objective(
     rule=lambda m: summation(m.price, m.buy) - summation(m.outlay, m.buy), sense=maximize
 )
+"""
+TRANSPORT = """
+from pyomo.environ import *
+def build(towns, lanes):
+    m = ConcreteModel()
+    m.price = Param(towns.index, mutable=True)
+    m.rate = Param(lanes.index, mutable=True)
+    m.ship = Var(lanes.index, domain=NonNegativeReals)
+    m.meet = Constraint(towns.index, rule=lambda m, t: sum(m.ship[:, t]) >= m.price[t])
+    m.cost = Objective(expr=summation(m.rate, m.ship))
+    return m
+"""
+SHARING = """
+from pyomo.environ import *
+m = ConcreteModel()
+m.a, m.b, m.x = Param(mutable=True), Param(mutable=True), Var(bounds=(1, 2))
+m.cost = Objective(expr=(1 + m.a - m.b) * m.x)
 """
 
 
@@ -61,7 +79,7 @@ def test_rows_are_never_matched_by_position_against_their_labels(run):
     write("model.py", concrete([1, 2, 3, 4]))
     write("new.csv", csv(FOR_SALE.assign(house=[1, 2, 3, 4])[::-1]))
     assert run(flags=UNLABELLED).refuses("--index")
-    assert run().prices == pytest.approx(PRICES)
+    assert run().prices == pytest.approx(PRICES[::-1])
     write("model.py", concrete(HOUSES))
     assert run(flags=UNLABELLED).refuses("--index")
     assert run().refuses("only new.csv has '4'", "only Param price has '007'")
@@ -73,8 +91,36 @@ def test_dates_as_labels(run):
     write("model.py", concrete("pd.date_range('2030-01-01', periods=4)"))
     FOR_SALE.assign(house=pd.date_range("2030-01-01", periods=4))[::-1].to_excel("new.xlsx")
     found = run("solve --csv out.csv", FLAGS.replace("new.csv", "new.xlsx"))
-    assert found.prices == pytest.approx(PRICES)
-    assert found.results[0]["policy"]["buy"][0]["index"] == "2030-01-01"
+    assert found.prices == pytest.approx(PRICES[::-1])
+    assert found.results[0]["policy"]["buy"][0]["index"] == "2030-01-04"
+
+
+def test_two_params_with_their_own_tables_and_one_of_two_dimensions(run):
+    lanes = pd.DataFrame({"from": ["B", "B", "A", "A"], "to": [2, 1, 2, 1], "km": [5, 9, 8, 3]})
+    freight = pd.DataFrame({"km": [1, 4, 6, 10], "rate": [2.0, 5.5, 6.0, 12.0]})
+    write("model.py", TRANSPORT)
+    write("lanes.csv", csv(lanes))
+    write("freight.csv", csv(freight, sep=";", decimal=","))
+    write("new.csv", csv(FOR_SALE[:2].assign(house=[2, 1])))
+    found = run(
+        "solve --param rate --train freight.csv --target rate --new lanes.csv --index from to"
+    )
+    rates = least_squares(freight[["km"]], freight["rate"], lanes[["km"]])
+    (result,) = found.results
+    assert result["policy_value"] == pytest.approx(PRICES[:2] @ rates[[0, 3]])
+    assert [entry["index"] for entry in result["policy"]["ship"]] == lanes.iloc[
+        :, :2
+    ].values.tolist()
+    assert list(oc.Fit.from_json("out.json", regression=1).predict(lanes)) == pytest.approx(rates)
+
+
+def test_params_with_the_same_flags_share_a_regression(run):
+    write("model.py", SHARING)
+    write("a.csv", csv(FOR_SALE[:1]))
+    flags = "model.py --train sold.csv --target price --param a --new a.csv --param b --new a.csv"
+    ends = run("range --relative-slack 0.5 --index house", flags).results
+    assert [len(end["fits"]) for end in ends] == [1, 1, 1]
+    assert [end["policy_value"] for end in ends] == pytest.approx([1, 1, 1])
 
 
 def test_a_scalar_param(run):
@@ -93,6 +139,7 @@ def test_a_scalar_param(run):
         (MODEL.replace("return m", ""), ["NoneType"]),
         (MODEL.replace("m.price", "m.worth"), ["no Param 'price'", "worth"]),
         (MODEL.replace("mutable=True", "initialize=1"), ["mutable=True"]),
+        (MODEL.replace("return m", "rows.OUTLAY"), ["AttributeError", "OUTLAY"]),
         ("def build(:", ["SyntaxError", "line 1"]),
         ("import sys\nsys.exit(0)", ["line 2", "SystemExit"]),
         ("x = 1", ["no model or function"]),

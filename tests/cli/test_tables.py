@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from pyomo_opcost.cli import cells
-from tests.cli.desk import FEATURES, FLAGS, FOR_SALE, PRICES, SOLD, csv, least_squares, write
+from tests.cli.desk import FEATURES, FLAGS, FOR_SALE, MODEL, PRICES, SOLD, csv, least_squares, write
 
 CLEAN = csv(SOLD)
 HEADER, BODY = CLEAN.split("\n", 1)
@@ -61,6 +61,7 @@ REFUSED = {
     "mixed marks": (CLEAN + '1,"2,5",3\n', ["mixes", "row 14"], None),
     "unquoted comma": (CLEAN + "1,2,5,3\n", ["row 14", "column 4"], None),
     "open quote": (CLEAN + '1,"2,3\n', ["quote"], None),
+    "dash, which may be zero": (CLEAN + "1,-,3\n", ["'-'", "row 14"], None),
     "percent": (CLEAN + "1,2%,3\n", ["'2%'"], None),
     "infinity": (CLEAN + "1,inf,3\n", ["infinite", "row 14"], None),
     "two currencies": (CLEAN + "1,2,$3\n1,2,€3\n", ["'$3'"], None),
@@ -94,8 +95,9 @@ def test_other_encodings_need_their_flag(run, encoding):
     assert run(f"solve --encoding sold.csv={encoding}").prices == pytest.approx(PRICES)
 
 
-def test_a_named_total_is_refused_even_in_an_unused_column(run):
-    write("sold.csv", "id," + HEADER + "\n" + re.sub("(?m)^(?=.)", "x,", BODY) + "Total,1,2,3\n")
+@pytest.mark.parametrize("word", ["Total", "Average"])
+def test_a_named_total_is_refused_even_in_an_unused_column(run, word):
+    write("sold.csv", f"id,{HEADER}\n{re.sub('(?m)^(?=.)', 'x,', BODY)}{word},1,2,3\n")
     assert run("solve --ignore id").refuses("row 14", "total")
 
 
@@ -112,8 +114,8 @@ def test_a_workbook_keeps_stored_numbers_apart_from_typed_ones(run):
         typed.to_excel(book, sheet_name="Sold #1", startrow=2, startcol=1, index=False)
         book.sheets["Sold #1"]["A1"] = "Sales"
         FOR_SALE.to_excel(book, sheet_name="New", index=False)
+    assert run(flags=FLAGS.replace("new.csv", "book.xlsx")).refuses("'New'", "book.xlsx#")
     flags = FLAGS.replace("new.csv", "book.xlsx#new")
-    assert run(flags=flags.replace("sold.csv", "book.xlsx")).refuses("'New'", "book.xlsx#")
     found = run(flags=flags.replace("sold.csv", "'book.xlsx#Sold #1'"))
     expected = least_squares(sold[FEATURES], sold["price"], FOR_SALE[FEATURES])
     assert found.prices == pytest.approx(expected, rel=1e-9)
@@ -145,6 +147,16 @@ def test_a_far_cell_in_a_workbook_is_refused_before_the_grid_is_built(run):
     assert run(flags=FLAGS.replace("sold.csv", "sold.xlsx")).refuses("cells", "limit")
 
 
+def test_a_far_format_and_a_sheet_of_notes_do_no_harm(run):
+    with pd.ExcelWriter("sold.xlsx") as book:
+        pd.DataFrame({"Read me": ["Prices are in thousands"]}).to_excel(book, sheet_name="Notes")
+        SOLD.to_excel(book, index=False)
+        book.sheets["Sheet1"]["XFD5000"].number_format = "0.00"
+    found = run(flags=FLAGS.replace("sold.csv", "sold.xlsx"))
+    assert found.prices == pytest.approx(PRICES)
+    assert "Reading 'sold.xlsx#Sheet1'" in found.err
+
+
 def test_categories_and_filled_gaps(run):
     regions = np.array(["NA", "EU", "7"] * 4)
     sold = SOLD.assign(region=regions).astype({"floor area": float})
@@ -159,8 +171,24 @@ def test_categories_and_filled_gaps(run):
     assert "mean stands in for 1 missing" in found.err
     write("new.csv", csv(FOR_SALE.assign(region="Asia")))
     assert run("solve --categories region --missing mean").refuses("new.csv", "'Asia'")
-    write("sold.csv", csv(SOLD.assign(region=["EU", "eu"] * 6)))
-    assert run("solve --categories region").refuses("'EU', 'eu'")
+
+
+@pytest.mark.parametrize(
+    "typed", ["north east", "North East.", "NorthEast", "Ｎorth East", "Nroth"]
+)
+def test_a_misspelt_level_is_not_silently_a_level_of_its_own(run, typed):
+    write("sold.csv", csv(SOLD.assign(region=[typed] + ["North East"] * 11)))
+    write("new.csv", csv(FOR_SALE.assign(region="North East")))
+    found = run("solve --categories region")
+    assert found.code == (0 if typed == "Nroth" else 1)
+    assert repr(typed) in found.err
+
+
+def test_levels_saved_as_floats_match_whole_numbers(run):
+    write("sold.csv", csv(SOLD.assign(zone=[1.0, 2.0] * 6)))
+    write("new.csv", csv(FOR_SALE.assign(zone=[1, 2] * 2)))
+    found = run("solve --features zone --categories zone")
+    assert found.prices == pytest.approx([SOLD["price"][k::2].mean() for k in (0, 1, 0, 1)])
 
 
 def test_a_category_without_an_intercept_keeps_every_level(run):
@@ -173,6 +201,10 @@ def test_a_category_without_an_intercept_keeps_every_level(run):
 def test_the_function_gets_numbers_however_they_are_written(run):
     expected = run().results[0]["policy_value"]
     write("new.csv", "For sale\n" + csv(FOR_SALE, sep=";", decimal=","))
+    assert run().results[0]["policy_value"] == expected
+    write("new.csv", csv(FOR_SALE.rename(columns=lambda name: f" {name.upper()} ")))
+    assert run().results[0]["policy_value"] == expected
+    write("model.py", MODEL.replace('rows["outlay"]', "rows.Outlay"))
     assert run().results[0]["policy_value"] == expected
     write("new.csv", csv(FOR_SALE.assign(outlay=["1,200", "660", "950", "430"])))
     assert run().refuses("'outlay', row 2", "--decimal")
