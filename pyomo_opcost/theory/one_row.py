@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pyomo_opcost.theory.ball import Row, ball_count
 
 _DIGITS = 2**32
+_MOST_STEPS = 10_000
 
 
 def series_work(K: int, row: Row) -> int:
@@ -37,11 +38,15 @@ def count_by_series(K: int, row: Row) -> int:
 
 
 def bound_by_rounding(K: int, row: Row, work: float) -> int:
-    """An upper bound: the exact count for the finest rounded row that `work` allows."""
-    steps = int(work / (_passes(row) * K * (sum(map(abs, row.weights)) / row.steepest)))
-    if not steps:
+    """An upper bound: the exact count for the closest rounded row that `work` allows."""
+    most = int(work / (_passes(row) * K * (sum(map(abs, row.weights)) / row.steepest)))
+    if not most:
         return ball_count(len(row.weights), K)
-    scale = Fraction(steps, row.steepest)
+    # The finest grid is seldom the closest: 13 steps hold (1, 2, …, 13) exactly, and 19 do not.
+    steps = np.arange(1, min(most, _MOST_STEPS) + 1)
+    scaled = np.outer(steps, [weight / row.steepest for weight in row.weights])
+    errors = np.abs(scaled - scaled.round()).max(axis=1) / steps
+    scale = Fraction(int(steps[errors.argmin()]), row.steepest)
     return count_by_series(K, row.relaxed(K, [round(scale * w) for w in row.weights], scale))
 
 

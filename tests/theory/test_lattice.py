@@ -119,7 +119,14 @@ def test_bounds_are_close_to_the_exact_count_for_K_in_the_thousands():
     # No longer a whole row, yet a·k moves by less than 1 and only the points on the plane change.
     bound, exact = oc.count_lattice_points(13, K, [row + 1e-9 / row], return_exact=True)
     assert not exact
-    assert count <= bound < 1.02 * count < oc.count_lattice_points(13, K)
+    assert count == bound < oc.count_lattice_points(13, K)
+
+
+def test_rounding_takes_the_closest_grid_and_not_the_finest():
+    row = Row((3 * 10**9 + 1, -7 * 10**9, 10**9), 50 * 10**9 + 10**6)
+    expected = one_row.count_by_series(50, Row((3, -7, 1), 50))
+    for work in range(10_000, 40_000, 1500):
+        assert one_row.bound_by_rounding(50, row, work) == expected
 
 
 def test_the_volume_bound_holds_where_it_is_tight():
