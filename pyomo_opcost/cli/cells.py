@@ -152,7 +152,8 @@ def _read_sheet(path: Path, sheet: str | None, layout: Layout, merit: Merit) -> 
             size = sum(part.file_size for part in archive.infolist())
         _within_limit(path, size, MOST_BYTES, "bytes when unpacked")
         # openpyxl warns of the styles and validations that it skips.
-        with warnings.catch_warnings(action="ignore"), pd.ExcelFile(path, "openpyxl") as book:
+        warnings.filterwarnings("ignore", module="openpyxl")
+        with pd.ExcelFile(path, "openpyxl") as book:
             name = _sheet_name(path, book, sheet, merit)
             rows = layout.last_row or None
             _check_size(path, *_extent(book.book[name], rows))
