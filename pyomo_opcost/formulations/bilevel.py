@@ -74,10 +74,11 @@ def _cost(policy: Policy, rule: Rule, y: Expr, around: Box) -> tuple[Expr, float
     at: Array = rule.at
     value = policy.value(rule.x, at)
     slope = policy.exposure(rule.x) + policy.cost_at(at) @ rule.response
-    bend = sparse.coo_array(policy.cost_slope.T @ rule.response)
+    square = sparse.csr_array(policy.cost_slope.T @ rule.response)
+    bend = square.tocoo()
     products = y.take(bend.row).times(y.take(bend.col)) * bend.data
-    shifted = slope - bend @ at - bend.T @ at
-    cost = products.sum() + dot(shifted, y) + float(value - slope @ at + at @ (bend @ at))
+    shifted = slope - square @ at - square.T @ at
+    cost = products.sum() + dot(shifted, y) + float(value - slope @ at + at @ (square @ at))
     swing = float(np.abs(bend.data) @ (around.reach[bend.row] * around.reach[bend.col]))
     return cost, value - float(over_box(-slope, around)) - swing
 

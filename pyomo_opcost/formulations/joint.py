@@ -9,31 +9,40 @@ from __future__ import annotations
 
 import numpy as np
 
+from pyomo_opcost.arrays import INF
 from pyomo_opcost.formulations.draft import Draft, Formulation
 from pyomo_opcost.formulations.goal import OPTIMISTIC
 from pyomo_opcost.formulations.instance import Instance
 from pyomo_opcost.policy import Policy
 from pyomo_opcost.policy.block import add_feasible_set, objective
 from pyomo_opcost.program import Expr, Feature, dot
+from pyomo_opcost.regression import Box
 
 
 def least_cost(draft: Draft, policy: Policy) -> Expr:
-    """cost(x, β) for a new feasible x.
-
-    For predictions in the objective it is a·x + g·z with g linear in x. That has one product for
-    each coefficient however large the policy is, so it is used when it has fewer.
-    """
-    space, slopes = draft.instance.space, draft.findings.slopes
+    """cost(x, β) for a new feasible x."""
     x = add_feasible_set(draft.program, policy, draft.predictions)
-    if slopes is None or space.links or policy.cost_slope.nnz <= space.size:
+    return cost_of(draft, policy, x, draft.findings.slopes)
+
+
+def cost_of(draft: Draft, policy: Policy, x: Expr, slopes: Box | None = None) -> Expr:
+    """cost(x, β), which is a·x + g·z with g linear in x and within `slopes`.
+
+    That has one product for each coefficient however large the policy is, so it is used when it
+    has fewer.
+    """
+    space = draft.instance.space
+    matrix, shift = (policy.cost_slope @ space.design).T, policy.offset_slope @ space.design
+    moving = matrix.any(axis=1)
+    if space.links or policy.cost_slope.nnz <= moving.sum():
         return objective(policy, x, draft.predictions)
-    body = dot((policy.cost_slope @ space.design).T, x) + policy.offset_slope @ space.design
-    unit = np.where(slopes.reach > 0, slopes.reach, 1.0)
-    g = draft.program.define(
-        "optimality", "slope", body, lower=slopes.low, upper=slopes.high, unit=unit
-    )
+    box = slopes or Box.everything(space.size)
+    usual = np.abs(matrix * policy.units.column).max(axis=1)
+    unit = np.where((box.reach > 0) & (box.reach < INF), box.reach, usual)
+    sizes = {"lower": box.low[moving], "upper": box.high[moving], "unit": unit[moving]}
+    g = draft.program.define("optimality", "slope", dot(matrix[moving], x) + shift[moving], **sizes)
     at_origin = dot(policy.cost_at(space.origin), x) + policy.value(0 * policy.cost, space.origin)
-    return at_origin + g.times(draft.z).sum()
+    return at_origin + g.times(draft.z.take(moving)).sum() + dot(shift * ~moving, draft.z)
 
 
 def features_of(policy: Policy) -> set[Feature]:

@@ -3,7 +3,8 @@
     min over β, x and λ of  L(β) − c1·cost(x, β)
     s.t.  x feasible,  λ dual feasible,  slackᵢ·λᵢ = 0 for each inequality i
 
-Complementary slackness is written as SOS1 pairs, so the duals need no bounds.
+Complementary slackness is written as SOS1 pairs, so the duals need no bounds. Strong duality
+is left out: its products with unbounded duals tighten nothing, and slow the proof.
 """
 
 from __future__ import annotations
@@ -14,10 +15,12 @@ from pyomo_opcost.arrays import INF
 from pyomo_opcost.formulations.draft import Draft, Formulation
 from pyomo_opcost.formulations.goal import PESSIMISTIC
 from pyomo_opcost.formulations.instance import Instance
-from pyomo_opcost.formulations.joint import features_of
-from pyomo_opcost.policy.block import add_feasible_set, add_variables, objective, row_bodies
+from pyomo_opcost.formulations.joint import cost_of, features_of
+from pyomo_opcost.policy.block import add_feasible_set, add_variables, row_bodies
 from pyomo_opcost.policy.dual import one_sided
 from pyomo_opcost.program import Expr, Feature, renamed
+
+_FAR = 1e6
 
 
 def _accepts(instance: Instance, side: int) -> bool:
@@ -30,23 +33,21 @@ def _value(draft: Draft) -> Expr:
     x, duals = add_variables(program, policy), add_feasible_set(program, dual, y)
     loose = np.flatnonzero(primal.row_upper == INF)
     names = renamed("slack_", [primal.rows[i] for i in loose.tolist()])
-    slack = program.variables("optimality", names, lower=0.0, unit=primal.units.row[loose])
+    # A side that stands for infinity leaves a slack of its own size.
+    side = np.abs(primal.row_lower)
+    unit = np.where(side > _FAR * primal.units.row, side, primal.units.row)
+    slack = program.variables("optimality", names, lower=0.0, unit=unit[loose])
     body = row_bodies(primal, x, y) - slack.grouped(loose, len(primal.rows))
     sides = {"lower": primal.row_lower, "upper": primal.row_lower}
-    program.constrain("policy", primal.rows, body, **sides, unit=primal.units.row)
+    program.constrain("policy", primal.rows, body, **sides, unit=unit)
     program.complement(slack, duals.take(loose))
-    cost = objective(policy, x, y)
-    if draft.region.finite:
-        # Implied by the pairs, but the relaxation knows nothing of optimality without it.
-        excess = cost + objective(dual, duals, y)
-        program.constrain("optimality", "strong_duality", excess, upper=0.0, unit=draft.scale.value)
-    return -cost
+    return -cost_of(draft, policy, x)
 
 
 KKT = Formulation(
     "kkt",
     "the duals have no useful bound, so KKT conditions with SOS1 pairs hold the policy optimal",
     _accepts,
-    lambda instance: features_of(instance.policy) | {Feature.SOS, Feature.NONCONVEX},
+    lambda instance: features_of(instance.policy) | {Feature.SOS},
     _value,
 )

@@ -104,6 +104,12 @@ def unbounded_model(search: Search) -> UnboundedError:
             "rows depend on them, so the policy's value moves without limit at no cost in fit. "
             "Add `ridge` or `radius`, or drop a collinear feature."
         )
+    if not space.convex:
+        return UnboundedError(
+            "The loss stops growing once the intercept puts every row in one class, while the "
+            "policy's value goes on moving, so there is no optimum. Pass fit_intercept=False and "
+            "add a column of ones, which the ball then holds. For a range, lower the slack."
+        )
     return UnboundedError(
         "The gain in the policy's value outgrows the loss, so there is no optimum. Lower c1, or "
         "add `ridge` or `radius`. Neither of those holds the intercept: to limit it too, pass "

@@ -49,12 +49,18 @@ def solve_directly(
     outcome = attempt(goal, refined=False)
     if _is_nearly_proved(search, goal, outcome) and not goal.is_extreme:  # its scale was known
         again = attempt(goal, refined=True)
-        outcome = outcome if again.proposal is None else again
+        if again.proposal is not None:
+            outcome = min(again, outcome, key=lambda tried: _distance(search, goal, tried.bound))
     proposal = outcome.proposal
     if proposal and _is_nearly_proved(search, goal, outcome) and not search.admits(goal, proposal):
         # It strayed past a cap. A tighter cap gives a model; the bound stays that of the true cap.
         attempt(_tightened(goal, proposal), refined=True)
     return replace(outcome, point=search.best(goal))
+
+
+def _distance(search: Search, goal: Goal, bound: float) -> float:
+    best = search.best(goal)
+    return 0.0 if best is None else abs(search.gap(goal, best, bound))
 
 
 def _is_nearly_proved(search: Search, goal: Goal, outcome: Outcome) -> bool:
@@ -95,8 +101,20 @@ def solve_draft(search: Search, draft: Draft, program: Program) -> Outcome:
         point = search.evaluate(draft.z.at(found.x))
         if point.rise > goal.max_rise and search.space.convex:
             search.evaluate(point.z * goal.max_rise / point.rise)  # within the cap, by convexity
+        if point.value == INF:
+            point = _just_inside(search, point)
     except OutOfTimeError:
         return outcome
     if point.value == -INF:
         search.require_policy(point, "under a model that the bias allows")
     return replace(outcome, point=search.best(goal), proposal=point)
+
+
+def _just_inside(search: Search, point: Point) -> Point:
+    """A solver's tolerance can leave its model just past the edge where the policies run out."""
+    inward = -1 if search.nominal.finite else 1
+    for step in (1e-8, 1e-7, 1e-6):
+        inside = search.evaluate(point.z * (1 + inward * step))
+        if inside.finite:
+            return inside
+    return point

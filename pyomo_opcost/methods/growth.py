@@ -1,9 +1,9 @@
 """How fast W can fall as the model moves away from the best fit.
 
-Let S be the models whose loss rises by at most s, and take a model γ ≥ 1 times as far out as the
-edge of S. A convex loss has risen there by at least γ·s, and squared loss by γ²·s. Each bound here
-says W ≥ base − γ·fall(S), with γ² in place of γ under the square link. So once s exceeds both
-c1·fall(S) and the incumbent's lead over `base` plus that, no model outside S can be optimal.
+Let S be the models whose loss rises by at most s, and take a model whose loss rises by γ·s, γ ≥ 1.
+The loss is convex, so that model lies at most γ times as far out as the edge of S. Each bound here
+says W ≥ base − γ·fall(S). So once s exceeds both c1·fall(S) and the incumbent's lead over `base`
+plus that, no model outside S can be optimal.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from pyomo_opcost.policy import Cell, Policy, PolicySolver
 from pyomo_opcost.policy.intervals import safe_value
 from pyomo_opcost.policy.variants import homogeneous, negated, relaxed, without_predicted_rows
 from pyomo_opcost.regression import Box
-from pyomo_opcost.regression.support import over_box
+from pyomo_opcost.regression.support import square_per_rise
 
 _STEPS = 16  # an integer policy grows in whole steps; finer steps waste less by rounding up
 
@@ -30,7 +30,8 @@ _STEPS = 16  # an integer policy grows in whole steps; finer steps waste less by
 @dataclass(frozen=True)
 class Growth:
     base: float
-    fall: Callable[[Region], float]
+    fall: Callable[[Region, float], float]
+    """From the bounds on S, and s."""
 
 
 def growth_bounds(search: Search, side: int, known: Point) -> list[Growth]:
@@ -39,21 +40,22 @@ def growth_bounds(search: Search, side: int, known: Point) -> list[Growth]:
     start = space.predictions(np.zeros(space.size))
     if instance.is_upper_envelope(side):
         piece = search.piece_at(known)
-        return [_lipschitz(search, side * piece(start), np.abs(piece.gradient))]
+        slope = side * piece.gradient
+        return [_lipschitz(search, side * piece(start), Box(slope, slope))]
     bounds, family = [], instance.family(side)
     if family is not None and search.nominal.finite:
         base = search.nominal.decision.bound if side == OPTIMISTIC else -search.nominal.value
         slopes = slopes_in_z(search, side)
         if space.links:
-            bounds.append(_lipschitz(search, base, _steepest(search, family)))
+            bounds.append(_lipschitz(search, base, _slopes(search, family)))
         elif slopes is not None:
-            bounds.append(Growth(base, lambda region: _greatest_fall(slopes, region.z)))
+            bounds.append(Growth(base, lambda region, _: _greatest_fall(slopes, region.z)))
     if policy.cell is Cell.OBJECTIVE:
         return bounds
     loose = relaxed(without_predicted_rows(policy if side == OPTIMISTIC else negated(policy)))
     base = PolicySolver(loose).solve(start, search.settings.auxiliary().with_grace()).value
     if base > -INF:
-        bounds.append(_lipschitz(search, base, _steepest(search, loose)))
+        bounds.append(_lipschitz(search, base, _slopes(search, loose)))
     if policy.cell is Cell.RHS:
         bounds += _right_hand_sides(search, side, known, start)
     return bounds
@@ -66,46 +68,47 @@ def _right_hand_sides(search: Search, side: int, known: Point, start: Array) -> 
         if decision.gradient is None:
             return []
         base = decision.value + float(decision.gradient @ (start - known.predictions))
-        return [_lipschitz(search, base, np.abs(decision.gradient))]
+        return [_lipschitz(search, base, Box(decision.gradient, decision.gradient))]
 
-    def fall(region: Region) -> float:
+    def fall(region: Region, level: float) -> float:
         """The nominal policy, plus whole multiples of a change that absorbs any step in ŷ."""
-        step = _reach(search, region) / _STEPS
-        return (_STEPS + 1) * max(safe_value(homogeneous(policy), -step, step, settings), 0.0)
+        change = _change(search, region, level)
+        cost = safe_value(homogeneous(policy), change.low / _STEPS, change.high / _STEPS, settings)
+        return (_STEPS + 1) * max(cost, 0.0)
 
     return [Growth(-search.nominal.value, fall)] if search.nominal.finite else []
 
 
-def _steepest(search: Search, policy: Policy) -> Array:
-    """The greatest |∂V/∂ŷ| of each prediction, for predictions in the objective."""
+def _slopes(search: Search, policy: Policy) -> Box:
+    """The range of ∂V/∂ŷ for each prediction, for predictions in the objective."""
     axes = sparse.eye_array(len(policy.offset_slope), format="csc")
-    return exposure_range(policy, axes, search.settings).reach
+    return exposure_range(policy, axes, search.settings)
 
 
-def _lipschitz(search: Search, base: float, steepness: Array) -> Growth:
-    def fall(region: Region) -> float:
-        reach = _reach(search, region)
-        both = (steepness > 0) & (reach > 0)
-        return float(steepness[both] @ reach[both])
-
-    return Growth(base, fall)
+def _lipschitz(search: Search, base: float, slopes: Box) -> Growth:
+    return Growth(base, lambda region, s: _greatest_fall(slopes, _change(search, region, s)))
 
 
-def _reach(search: Search, region: Region) -> Array:
-    """A bound on |ŷ − ŷ(0)| at the edge of the region that scales as the module's note says."""
-    space, reach = search.space, region.change.reach
+def _change(search: Search, region: Region, level: float) -> Box:
+    """Bounds on ŷ − ŷ(0) at the edge of the region that scale as the module's note says."""
+    space, low, high = search.space, region.change.low.copy(), region.change.high.copy()
     for place, link in space.links:
-        steepness = link.steepness(space.origin[place])
-        with np.errstate(invalid="ignore"):
-            far = reach[place] * (steepness + link.curvature * reach[place])
-        reach[place] = np.nan_to_num(far, nan=INF, posinf=INF)
-        if link.curvature and not space.is_quadratic:
-            reach[place] = INF
-    return reach
+        steepness, reach = link.steepness(space.origin[place]), region.change.reach[place]
+        if link.curvature:
+            low[place] = -_product(steepness, reach)
+            high[place] = link.curvature * level * square_per_rise(space)[place] - low[place]
+        else:  # the other links rise with f
+            low[place], high[place] = steepness * low[place], steepness * high[place]
+    return Box(low, high)
 
 
-def _greatest_fall(slopes: Box, z: Box) -> float:
-    if np.any(np.isinf(slopes.reach) & (z.reach > 0)):
-        return INF
-    each = [over_box(np.diag(np.nan_to_num(-end)), z) for end in (slopes.low, slopes.high)]
-    return float(np.maximum(*each).sum())
+def _greatest_fall(slopes: Box, change: Box) -> float:
+    corners = [
+        _product(-s, c) for s in (slopes.low, slopes.high) for c in (change.low, change.high)
+    ]
+    return float(np.max(corners, axis=0).sum())
+
+
+def _product(first: Array, second: Array) -> Array:
+    """With 0·∞ = 0."""
+    return np.asarray(np.where(second == 0, 0.0, first) * np.where(first == 0, 0.0, second))

@@ -9,6 +9,8 @@ from pyomo_opcost.formulations.joint import JOINT
 from pyomo_opcost.methods.cuts import unbounded_model
 from pyomo_opcost.methods.response import respond
 from pyomo_opcost.methods.search import Point, Search
+from pyomo_opcost.methods.slopes import has_bounded_slopes
+from pyomo_opcost.policy import Cell
 from pyomo_opcost.policy.diagnosis import conflict
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.solvers import Termination, solve
@@ -36,11 +38,10 @@ def first_point(search: Search) -> Point:
 
 def alternate(search: Search, goal: Goal, piece: Piece, rounds: int = 20) -> None:
     """Fit the model to a policy and the policy to the model, until neither moves."""
-    exact = search.instance.family(goal.side) is not None
     score = INF
     for _ in range(rounds):
         found = respond(search, goal, [piece], search.settings.auxiliary().with_grace())
-        if found.termination is Termination.UNBOUNDED and exact:
+        if found.termination is Termination.UNBOUNDED and _holds_everywhere(search, goal.side):
             raise unbounded_model(search)
         if found.x is None:
             return
@@ -54,3 +55,10 @@ def alternate(search: Search, goal: Goal, piece: Piece, rounds: int = 20) -> Non
         settled = abs(last(point.predictions) - point.value) <= 1e-12 * abs(point.value)
         if settled or score >= previous or search.settings.expired:
             return
+
+
+def _holds_everywhere(search: Search, side: int) -> bool:
+    """Whether each piece caps W under every model. A dual's does not where no policy is left."""
+    if search.policy.cell is Cell.OBJECTIVE:
+        return search.instance.family(side) is not None
+    return has_bounded_slopes(search, side)

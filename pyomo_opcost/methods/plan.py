@@ -11,7 +11,7 @@ from pyomo_opcost.formulations import FORMULATIONS, Formulation, Goal
 from pyomo_opcost.formulations.duality import DUALITY
 from pyomo_opcost.formulations.envelope import ENVELOPE
 from pyomo_opcost.methods.search import Search
-from pyomo_opcost.methods.slopes import slopes_in_z
+from pyomo_opcost.methods.slopes import has_bounded_slopes
 from pyomo_opcost.policy import Cell
 from pyomo_opcost.program import Feature, label_text
 from pyomo_opcost.solvers import SOLVERS, choose_solver
@@ -58,7 +58,11 @@ def make_plan(search: Search, goal: Goal, method: str | None) -> Plan:
 def formulations_for(search: Search, side: int) -> list[Formulation]:
     """Those that are exact here, the plainest first."""
     usable = [f for f in FORMULATIONS if f.accepts(search.instance, side)]
-    if DUALITY in usable and search.policy.cell is Cell.RHS and not _bounded_slopes(search, side):
+    if (
+        DUALITY in usable
+        and search.policy.cell is Cell.RHS
+        and not has_bounded_slopes(search, side)
+    ):
         usable.remove(DUALITY)
     if not usable:
         cross, policy = search.policy.cross, search.policy
@@ -82,9 +86,4 @@ def _default(search: Search, goal: Goal, names: list[str], *, ours: bool) -> str
 
 def _can_tighten(search: Search, side: int) -> bool:
     space = search.space
-    return space.is_quadratic and not space.links and _bounded_slopes(search, side)
-
-
-def _bounded_slopes(search: Search, side: int) -> bool:
-    slopes = slopes_in_z(search, side)
-    return slopes is not None and bool(np.isfinite(slopes.reach).all())
+    return space.is_quadratic and not space.links and has_bounded_slopes(search, side)

@@ -9,7 +9,9 @@ import numpy as np
 from pyomo_opcost.arrays import INF
 from pyomo_opcost.errors import UnsupportedModelError
 from pyomo_opcost.formulations import OPTIMISTIC, Goal, Region
+from pyomo_opcost.methods.cuts import unbounded_model
 from pyomo_opcost.methods.growth import growth_bounds
+from pyomo_opcost.methods.runaway import runs_away
 from pyomo_opcost.methods.search import Point, Search
 from pyomo_opcost.policy.intervals import greatest_value, least_value
 from pyomo_opcost.regression.support import enclose
@@ -49,6 +51,8 @@ def derive_region(
         if not tighter < 0.9 * level or search.settings.expired:
             break
         region, level = region_at(search, goal.side, tighter), tighter
+    if not region.finite and runs_away(search, goal, incumbent.z):
+        raise unbounded_model(search)
     return region
 
 
@@ -72,7 +76,7 @@ def _outgrown_level(
     stride = 1.3 if space.is_quadratic else 4.0
     for _ in range(60):
         region = Region(*enclose(space, level, search.settings))
-        needs = [c1 * g.fall(region) + max(score - c1 * g.base, 0.0) for g in bounds]
+        needs = [c1 * g.fall(region, level) + max(score - c1 * g.base, 0.0) for g in bounds]
         need = min(needs, default=INF)
         if level < need < INF and need / level > 0.8 * best_ratio and steepest_fall is not None:
             need = c1 * steepest_fall(level)
@@ -90,5 +94,5 @@ def without_bounds() -> UnsupportedModelError:
         "No bound on the predictions follows from this problem, and a proof needs one: the "
         "policy's value may move faster than the loss grows. Give the policy's variables finite "
         "bounds, lower c1, or pass `radius` (with fit_intercept=False and a column of ones, as the "
-        "ball leaves the intercept free). cost_range needs none of these."
+        "ball leaves the intercept free). cost_range with a small slack needs none of these."
     )

@@ -23,6 +23,11 @@ def slopes_in_z(search: Search, side: int) -> Box | None:
     return search.slopes[side]
 
 
+def has_bounded_slopes(search: Search, side: int) -> bool:
+    slopes = slopes_in_z(search, side)
+    return slopes is not None and bool(np.isfinite(slopes.reach).all())
+
+
 def exposure_range(policy: Policy, directions: Array | Sparse, settings: Settings) -> Box:
     """The range of exposure(x)·direction, for each column of `directions`."""
     model = PolicySolver(relaxed(policy)).loaded(np.zeros(len(policy.offset_slope)))

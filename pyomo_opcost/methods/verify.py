@@ -49,7 +49,7 @@ def verify(search: Search, goal: Goal, point: Point, bound: float) -> Verdict:
 
     score, size = goal.score(point.rise, point.value), search.denominator(goal, point)
     allowed = search.settings.rel_gap
-    if bound > score + max(allowed, 1e-6) * size:
+    if bound > score + max(allowed, 1e-6) * size + _gain_by_shortfall(search, goal, point):
         bound = -INF  # a bound above a checked point is wrong, and so proves nothing
     bound = min(bound, score)
     gap = (score - bound) / size
@@ -62,6 +62,15 @@ def verify(search: Search, goal: Goal, point: Point, bound: float) -> Verdict:
     )
     unproved = Status.TIME_LIMIT if search.settings.expired else Status.FEASIBLE
     return Verdict(loss, bound, gap, Status.OPTIMAL if proved else unproved)
+
+
+def _gain_by_shortfall(search: Search, goal: Goal, point: Point) -> float:
+    """How much rise a model saves by missing a budget within tolerance, generously reckoned."""
+    shortfall = goal.side * point.value - goal.max_value
+    if shortfall <= 0 or not search.nominal.finite:
+        return 0.0
+    distance = goal.side * search.nominal.value - goal.max_value
+    return 4 * point.rise * shortfall / max(distance, shortfall)
 
 
 def _check_policy(search: Search, x: Array, predictions: Array) -> None:

@@ -10,6 +10,7 @@ from pyomo_opcost.arrays import INF, Array, norm
 from pyomo_opcost.errors import SolverError, UnboundedError
 from pyomo_opcost.program import Program
 from pyomo_opcost.regression.fitting import Fitting
+from pyomo_opcost.regression.losses.bounded import BoundedLoss
 from pyomo_opcost.regression.regression import Specification
 from pyomo_opcost.regression.whitening import whiten
 from pyomo_opcost.solvers import LinearModel, Settings, Termination, solve
@@ -42,6 +43,10 @@ def best_fit(spec: Specification, settings: Settings) -> Fitting:
         )
     step = np.zeros(z.size) if found.x is None else z.at(found.x)
     centre = inside_ball(spec, part.coefficients(step))
+    if isinstance(spec.loss, BoundedLoss) and spec.training.rows is not None:
+        # Past this the intercept changes no row's loss, so a solver may leave it anywhere.
+        limit = float(np.abs(spec.training.rows.X @ centre[:-1]).max()) + 1
+        centre[-1] = np.clip(centre[-1], -limit, limit)
     best = replace(fitting, frame=replace(fitting.frame, centre=centre))
     return replace(best, slop=float(np.clip(best.least - fitting.least - found.bound, 0, INF)))
 

@@ -7,6 +7,7 @@ import numpy as np
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.program import Program, dot
 from pyomo_opcost.regression.fitting import Fitting
+from pyomo_opcost.regression.losses.bounded import BoundedLoss
 from pyomo_opcost.regression.space import Box, Space
 from pyomo_opcost.solvers import Settings, solve
 
@@ -30,6 +31,12 @@ def enclose(space: Space, level: float, settings: Settings) -> tuple[Box, Box]:
     return found
 
 
+def square_per_rise(space: Space) -> Array:
+    """The greatest (f − origin)² for each unit of rise. It is finite where the loss is curved."""
+    pairs = zip(space.fittings, space.parts, strict=True)
+    return np.asarray(sum(_closed_form(f, space.design[:, part], 1.0) ** 2 for f, part in pairs))
+
+
 def over_box(directions: Array, box: Box) -> Array:
     """The greatest value of each row of `directions` over the box, with 0·∞ = 0."""
     corner = np.where(directions > 0, box.high, np.where(directions < 0, box.low, 0.0))
@@ -38,16 +45,9 @@ def over_box(directions: Array, box: Box) -> Array:
 
 def _coordinates(fitting: Fitting, level: float, settings: Settings) -> Box:
     axes = np.vstack([np.eye(fitting.size), -np.eye(fitting.size)])
-    upper = _closed_form(fitting, axes, level)
-    if fitting.ball is not None:
-        # Each coordinate with a share in ‖β‖² is confined by the ball alone.
-        ball, held = fitting.ball, fitting.ball.curvature > 0
-        middle = -ball.slope[held] / (2 * ball.curvature[held])
-        half = np.sqrt((ball.curvature[held] @ middle**2 - ball.level) / ball.curvature[held])
-        both = np.tile(held, 2)
-        upper[both] = np.minimum(upper[both], np.concatenate([half + middle, half - middle]))
-    if level < INF and not fitting.is_quadratic:
-        loose = np.isinf(upper) | (fitting.spec.loss.convex and fitting.sample is not None)
+    upper = np.minimum(_closed_form(fitting, axes, level), _over_ball(fitting, axes, level))
+    if level < INF and not fitting.is_quadratic and fitting.spec.loss.convex:
+        loose = np.isinf(upper) | (fitting.sample is not None)
         upper[loose] = np.minimum(upper[loose], _solved(fitting, axes[loose], level, settings))
     upper = np.maximum(upper, 0.0)
     return Box(-upper[fitting.size :], upper[: fitting.size])
@@ -55,11 +55,30 @@ def _coordinates(fitting: Fitting, level: float, settings: Settings) -> Box:
 
 def _support(fitting: Fitting, rows: Array, box: Box, level: float, settings: Settings) -> Array:
     upper = np.minimum(over_box(rows, box), _closed_form(fitting, rows, level))
+    upper = np.minimum(upper, _over_ball(fitting, rows, level))
     moving = rows.any(axis=1)
     few = moving.sum() <= 2 * fitting.size
     if few and level < INF and fitting.sample is not None and fitting.spec.loss.convex:
         upper[moving] = np.minimum(upper[moving], _solved(fitting, rows[moving], level, settings))
     return np.maximum(upper, 0.0)
+
+
+def _over_ball(fitting: Fitting, rows: Array, level: float) -> Array:
+    """The ball confines every coordinate but the intercept's, which a bounded loss may confine."""
+    ball, loss, sample = fitting.ball, fitting.spec.loss, fitting.sample
+    if ball is None:
+        return np.full(len(rows), INF)
+    held, rest = ball.curvature > 0, np.zeros(len(rows))
+    if isinstance(loss, BoundedLoss) and sample is not None and sample.intercept is not None:
+        at_origin, gradient = sample.intercept
+        share = rows[:, -1] / gradient[-1]
+        low, high = loss.intercept_range(sample, fitting.least + level)
+        rest = over_box(share[:, None], Box(np.array([low]), np.array([high]))) - share * at_origin
+        rows = (rows - np.outer(share, gradient)) * held
+    middle = -ball.slope[held] / (2 * ball.curvature[held])
+    room = ball.curvature[held] @ middle**2 - ball.level
+    spread = np.sqrt(room * (rows[:, held] ** 2 @ (1 / ball.curvature[held])))
+    return np.where(rows[:, ~held].any(axis=1), INF, rows[:, held] @ middle + spread + rest)
 
 
 def _closed_form(fitting: Fitting, rows: Array, level: float) -> Array:

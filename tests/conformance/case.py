@@ -49,9 +49,9 @@ class Case:
         pairs = zip(self.trainings, result.fits, strict=True)
         return np.concatenate([training.theta(fit) for training, fit in pairs])
 
-    def loss(self, thetas, tolerance=0.0):
+    def loss(self, thetas, tolerance=0.0, margin=False):
         pairs = zip(self.trainings, np.hsplit(thetas, len(self.trainings)), strict=True)
-        return sum(training.total(part, tolerance) for training, part in pairs)
+        return sum(training.total(part, tolerance, margin) for training, part in pairs)
 
     def predictions(self, thetas):
         return LINKS[self.link](thetas @ self.design.T)

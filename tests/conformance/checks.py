@@ -12,8 +12,10 @@ from tests.conformance import references
 from tests.conformance.case import SIDES
 from tests.conformance.enumeration import extended
 from tests.conformance.references import INF, Question
+from tests.stress import readers
 
 LIMIT = {"time_limit": 20}  # so that a hang fails as a wrong status
+BEYOND_LP = ("logistic", "exponential")
 
 
 def attained(case, result):
@@ -45,7 +47,6 @@ def unbeaten(case, question, result):
     size = question.loss_weight * (loss - result.least_loss) + question.weight * abs(value)
     # The references close each step, whereas the library stays its stated margin beyond it.
     margin = case.enumeration.has_steps and question.side < 0
-    margin |= case.trainings[0].loss == "zero_one"
     error = 1e-5 * size + 2e-7 * (1 + loss) + margin * 2e-4 * (size + size**0.5)
     best, score = references.optimum(case, question), question.score(loss, value)
     assert score <= best + error
@@ -103,6 +104,26 @@ def check_budget(case, bias, change, **options):
     else:
         unbeaten(case, question, result)
     return result
+
+
+def check_file(case, folder, bias, c1=0.0, **question):
+    """Another solver reads the file and finds the optimum that the library reports."""
+    if "loss_slack" in question:
+        result = getattr(case.problem.cost_range(**question, **LIMIT), bias)
+    elif question:
+        result = case.problem.budget(**question, **LIMIT)
+    else:
+        result = case.problem.solve(bias, c1, **LIMIT)
+    path = folder / "model.lp"
+    if case.link in ("sigmoid", "softplus") or case.trainings[0].loss in BEYOND_LP:
+        with pytest.raises(oc.UnsupportedModelError, match=r"\.nl"):
+            case.problem.write(path, bias, c1, **question)
+        path = folder / "model.nl"
+    case.problem.write(path, bias, c1, **question)
+    optimum, values = (readers.gurobi if path.suffix == ".lp" else readers.scip)(path)
+    assert optimum == pytest.approx(result.objective, rel=2e-5, abs=2e-4)
+    assert {"coef(0)", "x(0)"} <= values.keys()
+    return path
 
 
 def check_robust(case, slack, **options):

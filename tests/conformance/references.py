@@ -98,7 +98,7 @@ def _convex_loss(case, theta):
 def best_fit(case):
     """θ and its loss."""
     if not LOSSES[case.trainings[0].loss].convex:
-        return _zoom(case.loss)
+        return _zoom(lambda thetas: case.loss(thetas, margin=True))
     theta = cp.Variable(case.design.shape[1])
     loss, balls = _convex_loss(case, theta)
     least = cp.Problem(cp.Minimize(loss), balls).solve(cp.CLARABEL)
@@ -107,7 +107,7 @@ def best_fit(case):
 
 def by_grid(case, question):
     def score(thetas):
-        loss, scores = case.loss(thetas), np.full(len(thetas), INF)
+        loss, scores = case.loss(thetas, margin=True), np.full(len(thetas), INF)
         good = np.flatnonzero((loss <= question.max_loss) & (loss < INF))
         if good.size:
             value = case.value(thetas[good])
@@ -131,6 +131,27 @@ def _zoom(score, reach=3.0):
         scores = score(points.reshape(-1, 2)).reshape(len(centres), -1)
         centres = points[np.arange(len(centres)), scores.argmin(axis=1)]
     return centres[scores.min(axis=1).argmin()], scores.min()
+
+
+def far_score(case, question, distance=1e4):
+    """The least score, over `distance`, far out along rays in the plane. Negative is unbounded."""
+    training, policy = case.trainings[0], case.enumeration
+    angles = np.linspace(0, 2 * np.pi, 72, endpoint=False)
+    thetas = distance * np.column_stack([np.cos(angles), np.sin(angles)])
+    if training.radius or training.ridge:  # only the intercept can run away
+        thetas = np.array([[0.0, distance], [0.0, -distance]])
+    with np.errstate(over="ignore"):
+        losses = case.loss(thetas)
+    best = INF
+    for loss, v in zip(losses, extended(case.predictions(thetas)), strict=True):
+        rows, cost = policy.rows @ v, policy.cost @ v
+        whole = np.arange(policy.size) < policy.whole
+        found = optimize.milp(
+            cost[:-1], constraints=(rows[:, :-1], -rows[:, -1], INF), integrality=whole
+        )
+        if found.x is not None:
+            best = min(best, question.score(loss, found.fun + cost[-1]))
+    return best / distance
 
 
 def good_models(case, max_loss):

@@ -86,10 +86,17 @@ class Training:
     def theta(self, fit):
         return np.append(fit.coef, fit.intercept)[: self.size]
 
-    def total(self, thetas, tolerance=0.0):
-        """The loss of each row of `thetas`, or ∞ outside the ball."""
+    def total(self, thetas, tolerance=0.0, margin=False):
+        """The loss of each row of `thetas`, or ∞ outside the ball.
+
+        With `margin`, the 0-1 loss counts a row as right only by the margin that results state.
+        """
         (X, y, weights), beta = self.data, thetas @ self._penalised.T
-        total = FORMULAS[self.loss][0](thetas @ self.design(X).T, y) @ weights
+        f = thetas @ self.design(X).T
+        if margin and self.loss == "zero_one":
+            longest = np.linalg.norm(X / self._penalised.diagonal(), axis=1).max()
+            f = f - y * 1e-5 * self.radius * longest
+        total = FORMULAS[self.loss][0](f, y) @ weights
         total += self.ridge * (beta**2).sum(axis=1) + self.lasso * np.abs(beta).sum(axis=1)
         inside = np.linalg.norm(beta, axis=1) <= (self.radius or np.inf) * (1 + tolerance)
         return np.where(inside, total, np.inf)

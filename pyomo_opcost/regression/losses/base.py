@@ -33,6 +33,10 @@ class Sample:
     def values(self, z: Expr) -> Expr:
         return dot(self.design, z) + self.f
 
+    def resolution(self, rise: float, usual: float) -> float:
+        """A unit for one row's loss. Solvers' tolerances add up over the rows, so it is small."""
+        return float(np.clip(3 * rise / self.weights.sum(), 1e-3 * usual, usual))
+
 
 class Loss(ABC):
     """l(f, y) for each row. If `classification` is true, y is −1 or +1."""
@@ -82,10 +86,11 @@ class PiecewiseLinearLoss(Loss):
         """Σ w·ξ with ξ above each line. ξ is the change in the row's loss, which keeps digits."""
         lines, f = self.lines(sample.y), sample.values(z)
         steepest = max(float(np.max(np.abs(slope))) for slope, _ in lines)
-        change = program.variables("regression", "row_loss", f.size, unit=steepest * sample.f_size)
+        size = sample.resolution(unit, steepest * sample.f_size)
+        change = program.variables("regression", "row_loss", f.size, unit=size)
         for slope, offset in lines:
             line = f * slope + (offset - self.value(sample.f, sample.y))
-            program.constrain("regression", "above_line", change - line, lower=0.0)
+            program.constrain("regression", "above_line", change - line, lower=0.0, unit=size)
         return dot(sample.weights, change)
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from pyomo_opcost.arrays import Array
+import numpy as np
+
+from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.program import Expr, Program, dot
 from pyomo_opcost.regression.losses.base import Loss, Sample
 
@@ -13,6 +15,19 @@ class BoundedLoss(Loss):
     classification = True
     convex = False
     most_rows = 1_000
+
+    def intercept_range(self, sample: Sample, most_loss: float) -> tuple[float, float]:
+        """Where the intercept lies if the loss is at most `most_loss`.
+
+        An intercept beyond a row's reach gets that row wrong, at a loss of 1, whatever β is.
+        """
+        ends = []
+        for sign in (-1, 1):
+            rows = np.flatnonzero(sample.y == -sign)
+            rows = rows[np.argsort(sample.reach[rows])]
+            too_many = np.cumsum(sample.weights[rows]) > most_loss * (1 + 1e-6)
+            ends.append(sign * float(sample.reach[rows[too_many]].min(initial=INF)))
+        return ends[0], ends[1]
 
     def margins(self, program: Program, sample: Sample, z: Expr) -> tuple[Expr, Array]:
         """y·f for each row, and a bound on its size that follows from the ball.

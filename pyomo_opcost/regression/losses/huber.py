@@ -32,14 +32,19 @@ class Huber(SmoothLoss):
     def formulate(
         self, program: Program, sample: Sample, z: Expr, unit: float, plain: bool
     ) -> Expr:
-        """Σ w·(u² + 2·delta·v) with |r − u| ≤ v, or tangents when the rows are many."""
+        """Σ w·(u² + 2·delta·v) with |r − u| ≤ v, or tangents when the rows are many.
+
+        The variables are the changes in u and v from z = 0, so that a small rise keeps its digits.
+        """
         count, size = len(sample.y), sample.f_size
         if not plain and count > _MOST_ROWS_AS_QP:
             return super().formulate(program, sample, z, unit, plain)
-        inner = program.variables("regression", "inner", count, unit=min(size, self.delta))
-        outer = program.variables("regression", "outer", count, lower=0.0, unit=size)
-        rest = sample.values(z) - sample.y - inner
-        program.constrain("regression", "outer_above", outer - rest, lower=0.0)
-        program.constrain("regression", "outer_below", outer + rest, lower=0.0)
-        total = dot(sample.weights, inner.squared() + 2 * self.delta * outer)
-        return total - self._at_origin(sample)
+        u = np.clip(sample.f - sample.y, -self.delta, self.delta)
+        v, fine = np.abs(sample.f - sample.y - u), sample.resolution(unit / (2 * self.delta), size)
+        step = min(self.delta, (2 * self.delta * fine) ** 0.5)
+        inner = program.variables("regression", "inner", count, unit=step)
+        outer = program.variables("regression", "outer", count, unit=fine)
+        rest = sample.values(z) - sample.y - u - inner
+        program.constrain("regression", "outer_above", outer + v - rest, lower=0.0, unit=fine)
+        program.constrain("regression", "outer_below", outer + v + rest, lower=0.0, unit=fine)
+        return dot(sample.weights, inner.squared() + inner * (2 * u) + 2 * self.delta * outer)
