@@ -14,6 +14,7 @@ from scipy import sparse
 
 from pyomo_opcost.arrays import INF, Array, Sparse, sum_by
 from pyomo_opcost.errors import DataError, InfeasibleError, UnsupportedModelError
+from pyomo_opcost.indices import active_members
 from pyomo_opcost.policy.components import Directory, check_components, the_objective
 from pyomo_opcost.policy.policy import Cross, Policy, Units
 from pyomo_opcost.policy.terms import (
@@ -57,10 +58,10 @@ class _Reader:
 
     def read(self, sizes: Array) -> Policy:
         objective = the_objective(self._block)
-        for variable in self._block.component_data_objects(pyo.Var, active=True):
+        for variable in active_members(self._block, pyo.Var):
             self._expander.column(variable)
         terms = self._terms(objective.expr, objective)
-        for constraint in self._block.component_data_objects(pyo.Constraint, active=True):
+        for constraint in active_members(self._block, pyo.Constraint):
             self._read_constraint(constraint)
         variables = self._expander.variables
         if not variables:

@@ -11,6 +11,7 @@ import pyomo.environ as pyo
 
 from pyomo_opcost.data import Table, match_rows
 from pyomo_opcost.errors import DataError
+from pyomo_opcost.indices import in_order, is_ordered
 from pyomo_opcost.regression.links import LINKS
 from pyomo_opcost.regression.regression import Regression
 
@@ -35,6 +36,10 @@ class Prediction:
         self._indices = indices
         self._rows = np.column_stack([table.values()[order], np.ones(len(table))])
 
+    def __repr__(self) -> str:
+        link = f", link={self._link.name!r}" if self._link else ""
+        return f"Prediction({self._param.name}, {len(self._indices)} rows{link})"
+
 
 def param_indices(param: Any) -> list[Hashable]:
     """The indices of a Param that can hold predictions."""
@@ -52,7 +57,7 @@ def param_indices(param: Any) -> list[Hashable]:
         raise DataError(f"Param {param.name} is abstract. Take it from model.create_instance(...).")
     if not (param.index_set().isfinite() and len(param.index_set())):
         raise DataError(f"Param {param.name} needs a finite index set that is not empty.")
-    return list(param.index_set())
+    return in_order(param, param.index_set())
 
 
 def param_order(param: Any, name: str, labels: pd.Index[Any] | None, count: int) -> list[int]:
@@ -64,8 +69,6 @@ def param_order(param: Any, name: str, labels: pd.Index[Any] | None, count: int)
     order = match_rows(f"Param {param.name}", wanted, len(indices), name, labels, count)
     if order is not None:
         return list(order)
-    # Pyomo calls a product of ordered sets unordered, though it runs through it in order.
-    ordered = all(part.isordered() for part in param.index_set().subsets())
-    if count > 1 and not ordered and not wanted.equals(labels):  # type: ignore[union-attr]
+    if count > 1 and not is_ordered(param) and not wanted.equals(labels):  # type: ignore[union-attr]
         raise DataError(f"Param {param.name} has an unordered index, so {name} needs its labels.")
     return list(range(count))

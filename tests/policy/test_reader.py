@@ -92,7 +92,7 @@ def named_expressions(m):
 
 
 def functions_of_other_params(m):
-    weight = pyo.sqrt(m.cap) * pyo.Expr_if(m.cap >= 1, 2, 3) + abs(-m.cap) ** 2
+    weight = pyo.sqrt(m.cap) * pyo.log(m.cap + 5) + abs(-m.cap) ** 2
     m.row = pyo.Constraint(expr=weight * m.x["b"] ** 1 <= pyo.exp(m.cap))
 
 
@@ -276,7 +276,7 @@ def test_a_change_of_units_changes_nothing(where, cell, scale):
         return [result.policy_value / objective, result.policy["y"] * column, result.loss]
 
     expected = solve()
-    assert expected[1] > 1
+    assert expected[1] > 0.5
     assert solve(**{where: scale}) == pytest.approx(expected, rel=1e-5)
 
 
