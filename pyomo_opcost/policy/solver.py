@@ -13,6 +13,8 @@ from pyomo_opcost.policy.policy import Cell, Policy
 from pyomo_opcost.policy.variants import with_integers_fixed
 from pyomo_opcost.solvers import LinearModel, Settings, Termination
 
+_LARGEST_COST = 1e12  # a far-off model's predictions can pass what HiGHS takes for infinity
+
 
 @dataclass(frozen=True)
 class Decision:
@@ -40,9 +42,9 @@ class PolicySolver:
         policy, units = self.policy, self.policy.units
         model = self.loaded(predictions)
         offset = policy.offset + float(policy.offset_slope @ predictions)
-        model.set_cost(
-            policy.cost_at(predictions) * units.column / units.value, offset / units.value
-        )
+        cost = policy.cost_at(predictions) * units.column
+        unit = max(units.value, float(np.abs(cost).max()) / _LARGEST_COST)
+        model.set_cost(cost / unit, offset / unit)
         if start is not None:
             model.set_start(start / units.column)
         if settings.solver != "highs":
@@ -59,13 +61,13 @@ class PolicySolver:
         if policy.is_integer:
             x = self._rounded(x, predictions, settings)
         else:
-            duals = model.duals()[0] * units.value / units.row
+            duals = model.duals()[0] * unit / units.row
         gradient = policy.exposure(x)
         if duals is not None and policy.cell is not Cell.OBJECTIVE:
             rows = policy.row_gradients(x) if policy.cell is Cell.MATRIX else policy.row_slope
             gradient = gradient - duals @ rows
         value = policy.value(x, predictions)
-        return Decision(value, min(value, found.bound * units.value), x + 0.0, gradient, duals)
+        return Decision(value, min(value, found.bound * unit), x + 0.0, gradient, duals)
 
     def loaded(self, predictions: Array) -> LinearModel:
         """The scaled feasible set at these predictions."""

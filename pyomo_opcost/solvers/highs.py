@@ -32,6 +32,7 @@ _OPTIONS = {
 }
 _QUICK_NONZEROS = 20_000  # such an LP ends sooner than anyone presses Ctrl-C twice
 _SECOND_OPINION_NODES = 1_000
+_PRIMAL_SIMPLEX = 4
 
 if hasattr(os, "register_at_fork"):
     # A child forked while HiGHS's worker threads exist would wait for them for ever.
@@ -107,6 +108,8 @@ class LinearModel:
             status = self._run_cold(settings)
         elif status not in _FINAL or status == _Status.kInfeasible:
             status = self._run_cold(settings)
+        if status == _Status.kUnknown:
+            status = self._run_cold(settings, simplex_strategy=_PRIMAL_SIMPLEX)
         if status == _Status.kUnboundedOrInfeasible:
             return self._unbounded_if_feasible(settings)
         return self._solution(self._termination(status))
@@ -156,11 +159,13 @@ class LinearModel:
         self._configure({"mip_max_nodes": nodes})
         return bool(self._highs.getInfo().primal_solution_status == highspy.kSolutionStatusFeasible)
 
-    def _run_cold(self, settings: Settings) -> Any:
+    def _run_cold(self, settings: Settings, **options: Any) -> Any:
+        options["presolve"] = "off"
+        before = {name: self._highs.getOptionValue(name)[1] for name in options}
         self._highs.clearSolver()
-        self._configure({"presolve": "off"})
+        self._configure(options)
         status = self._run(settings)
-        self._configure({"presolve": "choose"})
+        self._configure(before)
         return status
 
     def _unbounded_if_feasible(self, settings: Settings) -> Solution:

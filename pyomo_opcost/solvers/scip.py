@@ -16,11 +16,21 @@ from pyomo_opcost.solvers.base import Settings, Solution, Solver, Termination, u
 from pyomo_opcost.solvers.scip_tangents import add_epigraphs
 
 _TOLERANCE = 1e-8
+SOS1_OPTIONS = {
+    "constraints/SOS1/sepafreq": -1,
+    "constraints/SOS1/autocutsfromsos1": False,
+    "constraints/SOS1/maxtightenbds": 0,
+    "constraints/SOS1/implprop": False,
+    "separating/disjunctive/freq": -1,
+}
+"""Branching alone: what SCIP infers from a pair with an unbounded variable can be wrong."""
 _VERDICTS = {"infeasible": Termination.INFEASIBLE, "unbounded": Termination.UNBOUNDED}
 
 
-def _run(form: StandardForm, settings: Settings) -> Solution:
+def _run(form: StandardForm, settings: Settings, *, careful: bool = False) -> Solution:
     model = scip.Model()
+    if careful:
+        model.setEmphasis(scip.SCIP_PARAMEMPHASIS.NUMERICS)
     _configure(model, settings)
     x = _build(model, form)
     add_epigraphs(model, x, form.epigraphs, _TOLERANCE)
@@ -28,6 +38,8 @@ def _run(form: StandardForm, settings: Settings) -> Solution:
     try:
         model.optimize()
     except Exception as error:  # PySCIPOpt raises nothing narrower
+        if not careful:
+            return _run(form, settings, careful=True)
         raise SolverError(f"SCIP failed: {error}") from error
     status = model.getStatus()
     if status == "userinterrupt":
@@ -50,6 +62,8 @@ def _configure(model: Any, settings: Settings) -> None:
     # Probing on aggregated variables cut off an optimum that lay just inside a bound.
     model.setParam("presolving/donotaggr", True)
     model.setParam("presolving/donotmultaggr", True)
+    for name, value in SOS1_OPTIONS.items():
+        model.setParam(name, value)
     model.setParam("limits/absgap", settings.rel_gap / 5)
     # These take most of the time on programs with so few non-linear terms, and gain nothing.
     for plugin in ("heuristics/mpec", "heuristics/multistart", "separating/aggregation"):
