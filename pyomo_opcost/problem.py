@@ -34,6 +34,14 @@ class Problem:
     def __init__(self, block: Any, *predictions: Prediction) -> None:
         self._declaration = declare(block, predictions)
 
+    def __repr__(self) -> str:
+        policy, regressions = self._declaration.policy, len(self._declaration.specs)
+        return (
+            f"Problem({len(policy.columns)} variables, {len(policy.rows)} constraints, "
+            f"predictions from {regressions} regression{'s' * (regressions > 1)} "
+            f"in {policy.cell.value})"
+        )
+
     def solve(self, bias: str | None = None, c1: float = 0.0, **options: Unpack[Options]) -> Result:
         """Minimise loss ± c1·(the best policy's value). With no bias: fit, then optimise."""
         result = solve.solve(self._call(options), bias, c1)

@@ -13,13 +13,17 @@ from pyomo_opcost.methods.incumbent import alternate
 from pyomo_opcost.methods.multiplier import matching_c1
 from pyomo_opcost.methods.plan import TIGHTENING, make_plan
 from pyomo_opcost.methods.run import run
+from pyomo_opcost.methods.search import Point
+
+_RETREATS = 8
 
 
 def c1_grid(call: Call, bias: str, loss_rise: float = 0.1, points: int = 21) -> Array:
     """The top of the grid is the price of the policy's value at the target rise.
 
     Where no price exists, as between the steps of an integer policy, it is twice the average
-    price up to there, which is exact for squared loss and a linear value.
+    price up to where the value stops moving, which is exact for squared loss and a linear value.
+    On a non-convex cell the optimum can jump far past the target, and the top then backs off.
     """
     search = call.search
     if number("points", points, 2) % 1:
@@ -27,17 +31,33 @@ def c1_grid(call: Call, bias: str, loss_rise: float = 0.1, points: int = 21) -> 
     least = max(search.space.least, 1e-6 * search.space.loss_size)
     goal = Goal.extreme(side_of(bias), number("loss_rise", loss_rise, 0, strict=True) * least)
     nominal = search.require_policy(search.nominal, "at the fitted predictions")
-    plan = make_plan(search, goal, call.method)
-    if plan.method == TIGHTENING:  # a grid needs no proof
-        alternate(search, goal, search.piece_at(nominal))
-    else:
-        run(search, goal, plan)
-    point = search.best(goal) or nominal
+    point = _near_best(call, goal, nominal)
     gain = goal.side * (nominal.value - point.value)
     if gain <= 1e-9 * search.value_size(nominal):
         raise DataError(
             f"No model within a loss rise of {loss_rise:g} changes the policy's value, so there is "
             "no scale for c1. Raise `loss_rise`."
         )
-    top = matching_c1(search, goal, point) or 2 * goal.max_rise / gain
+    top = matching_c1(search, goal, point)
+    if top is None:
+        reached = Goal.budget(goal.side, goal.side * point.value + 1e-6 * gain)
+        top = 2 * _near_best(call, reached, point).rise / gain
+    if not search.instance.is_convex(goal.side):
+        for _ in range(_RETREATS):
+            priced = Goal.trade_off(goal.side, top)
+            reply = run(search, priced, make_plan(search, priced, call.method)).point
+            if reply is None or reply.rise <= 2 * goal.max_rise or search.settings.expired:
+                break
+            top /= 2**0.5
     return np.linspace(0.0, top, int(points))
+
+
+def _near_best(call: Call, goal: Goal, start: Point) -> Point:
+    """A grid needs no proof, so a non-convex cell gets by with alternating."""
+    search = call.search
+    plan = make_plan(search, goal, call.method)
+    if plan.method == TIGHTENING:
+        alternate(search, goal, search.piece_at(start))
+    else:
+        run(search, goal, plan)
+    return search.best(goal) or start

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from pyomo_opcost.analysis.budget import unreachable
@@ -10,18 +12,21 @@ from pyomo_opcost.analysis.cost_range import infeasible_good_model
 from pyomo_opcost.analysis.robust import robust
 from pyomo_opcost.arrays import Array
 from pyomo_opcost.errors import InfeasibleError, warn
-from pyomo_opcost.formulations import Draft, Goal
+from pyomo_opcost.formulations import Draft, Goal, Region
 from pyomo_opcost.formulations.bilevel import BILEVEL
 from pyomo_opcost.formulations.duality import DUALITY
 from pyomo_opcost.formulations.envelope import ENVELOPE
 from pyomo_opcost.methods.direct import draft_for
 from pyomo_opcost.methods.incumbent import first_point
 from pyomo_opcost.methods.plan import formulations_for, make_plan
+from pyomo_opcost.methods.region import derive_region
 from pyomo_opcost.methods.run import find_incumbent, proved_region, run
+from pyomo_opcost.methods.search import Search
 from pyomo_opcost.methods.verify import verify
 from pyomo_opcost.policy import Cell
 from pyomo_opcost.policy.block import objective
 from pyomo_opcost.program import Expr, Program, constant
+from pyomo_opcost.regression import Box
 from pyomo_opcost.results import Status
 
 _GENERATED = (
@@ -67,6 +72,8 @@ def program_for(call: Call, goal: Goal) -> tuple[Program, str]:
         if shows_policy:
             shown = outcome.point.decision.x
             text += " The policy's variables are fixed at a best policy."
+    if region is None and (region := _shift_bounds(search, goal)) is not None:
+        text += " The bounds on `shift` are derived for these settings and no others."
     draft = draft_for(search, goal, region, plain=True)
     if shown is not None:
         _show_policy(draft, shown)
@@ -88,6 +95,15 @@ def robust_program(call: Call, slack: float) -> tuple[Program, str]:
         program.variables("regression", [*labels, ("intercept", tag)], lower=values, upper=values)
     text = f"The robust policy. {_GENERATED.format('worst-case models')}"
     return program, text + " The coefficients are fixed at the policy's worst case."
+
+
+def _shift_bounds(search: Search, goal: Goal) -> Region | None:
+    """A convex model needs none, but SCIP's first relaxation of it is unbounded without them."""
+    if not search.space.is_quadratic or search.best(goal) is None:
+        return None
+    box = derive_region(search, goal).z
+    wide = Box(2 * box.low, 2 * box.high)  # so that no reader's tolerance meets them
+    return replace(search.instance.everywhere(), z=wide) if np.isfinite(box.reach).any() else None
 
 
 def _make_policy_best(draft: Draft, value: Expr) -> None:

@@ -70,7 +70,7 @@ class Sweep(Printable, Sequence[Result | Failure]):
 
 
 def sweep(call: Call, bias: str, c1: Iterable[float], test: Any, n_jobs: int) -> Sweep:
-    if not isinstance(c1, Iterable) or isinstance(c1, str):
+    if not np.iterable(c1) or isinstance(c1, str):
         raise DataError(f"c1 must be a list of values, not {c1!r}. c1_grid() suggests one.")
     goals = [trade_off(bias, value) for value in c1]
     if not goals:

@@ -30,7 +30,7 @@ def exact_breaks(case, bias, c1_max):
     return [c1 for ends, pair in steps for c1 in between(*ends, *pair)]
 
 
-SEEDS = {}
+SEEDS = {schedule: 4, knapsack: 3}  # each has a break for both biases
 
 
 @pytest.mark.parametrize("ball", [False, True])

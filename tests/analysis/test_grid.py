@@ -13,12 +13,16 @@ def test_the_top_of_the_grid_gives_the_rise_asked_for(policy, bias, ball):
     case = make_case(policy, 2, ball)
     grid = case.problem.c1_grid(bias, loss_rise=0.2, points=5)
     assert grid == pytest.approx(np.linspace(0, grid[-1], 5))
-    least, top = (case.loss(case.optimum(bias, c1)) for c1 in (1e-9, grid[-1]))
-    assert top / least - 1 == pytest.approx(0.2, rel=1e-4)
+    least, below, top, above = (
+        case.loss(case.optimum(bias, share * grid[-1])) for share in (1e-9, 0.5, 1, 2)
+    )
+    assert below < 1.2 * least < above
+    if case.sign(bias) == case.pick:  # else the optimum can jump over the target
+        assert top / least - 1 == pytest.approx(0.2, rel=1e-4)
 
 
 def test_a_sweep_with_no_c1_ends_at_a_tenth_more_loss():
-    loss = make_case(suppliers).problem.sweep("pessimistic").to_frame()["loss"]
+    loss = make_case(suppliers, 1).problem.sweep("pessimistic").to_frame()["loss"]
     assert loss.iloc[-1] / loss.iloc[0] == pytest.approx(1.1)
 
 

@@ -38,9 +38,9 @@ def block(cell, labels=("a", "b", "c")):
     m.short = pyo.Var(labels, bounds=(0, 50 if cell in ("both", "yield") else None))
     m.limit = pyo.Constraint(expr=sum(m.x.values()) <= 3 * m.cap)
     if cell == "yield":
-        m.meet = pyo.Constraint(labels, rule=lambda m, i: m.p[i] * m.x[i] + m.short[i] >= 9)
+        m.meet = pyo.Constraint(labels, rule=lambda m, *i: m.p[i] * m.x[i] + m.short[i] >= 9)
     else:
-        m.meet = pyo.Constraint(labels, rule=lambda m, i: 2 * m.x[i] + m.short[i] >= m.p[i])
+        m.meet = pyo.Constraint(labels, rule=lambda m, *i: 2 * m.x[i] + m.short[i] >= m.p[i])
     cost = sum(fee[i] * m.x[i] + 4 * m.short[i] for i in labels)
     if cell == "both":
         cost += 0.1 * m.p[labels[0]] * m.x[labels[0]]
