@@ -10,26 +10,21 @@ import pandas as pd
 import pyomo.environ as pyo
 
 import pyomo_opcost as oc
+from benchmarks.measure import print_table
 from models.shortest_path import past_trips, road_grid
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 TEST_INSTANCES = 1000
 RIDGES = [1, 3, 10, 30]
-
-
-def show(title, rows):
-    columns = list(rows[0])
-    lines = [columns, ["---"] * len(columns), *(row.values() for row in rows)]
-    print(f"\n### {title}\n")
-    print("\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines), flush=True)
+PYEPO_EPOCHS = {100: 20, 1000: 10}  # by instances; more barely lower its regret
 
 
 def fitted(learner, X, costs):
-    """The proved fit, and the seconds that it took."""
-    began = time.perf_counter()
+    """The proved fit, and the CPU seconds that it took."""
+    began = time.process_time()
     learner.fit(X, costs)
     assert learner.status_ == "optimal", learner.gap_
-    return learner, time.perf_counter() - began
+    return learner, time.process_time() - began
 
 
 def trips(count, seed, tests=TEST_INSTANCES):
@@ -37,7 +32,7 @@ def trips(count, seed, tests=TEST_INSTANCES):
     return (X[:count], times[:count]), (X[count:], times[count:])
 
 
-def pyepo_spo(X, costs, seed, epochs=10):
+def pyepo_spo(X, costs, seed):
     """PyEPO's SPO+ with a linear model on Pyomo and HiGHS: a predictor, and its training time."""
     import pyepo
     import torch
@@ -48,15 +43,15 @@ def pyepo_spo(X, costs, seed, epochs=10):
     assert list(model.arcs) == list(road_grid().time.index_set())
     net = torch.nn.Linear(X.shape[1], costs.shape[1])
     optimiser = torch.optim.Adam(net.parameters(), lr=1e-2)
-    began = time.perf_counter()
+    began = time.process_time()
     instances = pyepo.data.dataset.optDataset(model, X, costs)
     loss = pyepo.func.SPOPlus(model, processes=1)
-    for _ in range(epochs):
+    for _ in range(PYEPO_EPOCHS[len(X)]):
         for x, *truth in torch.utils.data.DataLoader(instances, batch_size=32, shuffle=True):
             optimiser.zero_grad()
             loss(net(x), *truth).backward()
             optimiser.step()
-    seconds = time.perf_counter() - began
+    seconds = time.process_time() - began
     return lambda X: net(torch.tensor(X, dtype=torch.float32)).detach().numpy(), seconds
 
 
@@ -68,10 +63,10 @@ def shortest_path(count, seeds, tests, tune, pyepo_seeds):
             learner, seconds = fitted(oc.DecisionRegressor(m, m.time, loss=loss), *train)
             runs.append((loss, seed, learner.regret(*test), seconds))
             if tune:
-                began = time.perf_counter()
+                began = time.process_time()
                 table = oc.compare_losses(learner, *train, losses=[loss], ridge=RIDGES, cv=3)
                 fitted(learner.set_params(ridge=table.ridge[0]), *train)
-                seconds = time.perf_counter() - began
+                seconds = time.process_time() - began
                 runs.append(
                     (f"{loss}, cross-validated ridge", seed, learner.regret(*test), seconds)
                 )
@@ -90,12 +85,12 @@ def shortest_path(count, seeds, tests, tune, pyepo_seeds):
             "test regret": f"{run.regret.mean():.2%}",
             "seeds below squared": int((run.regret < squared.regret[run.index]).sum()),
             "spo+ on these seeds": f"{spo.regret[run.index].mean():.2%}",
-            "training": f"{run.seconds.mean():.2f} s",
+            "training CPU": f"{run.seconds.mean():.2f} s",
             "time over spo+": f"{run.seconds.sum() / spo.seconds[run.index].sum():.2f}",
         }
         for name, run in by_method.items()
     ]
-    show(f"Shortest path, {count:,} training instances", rows)
+    print_table(f"Shortest path, {count:,} training instances", rows)
 
 
 def growth(counts):
@@ -106,7 +101,7 @@ def growth(counts):
         seconds = [fitted(learner, *past_trips(count))[1] for count in counts]
         times = {f"{count:,}": f"{s:.2f} s" for count, s in zip(counts, seconds, strict=True)}
         rows.append({"loss": loss, **times, "last over first": f"{seconds[-1] / seconds[0]:.1f}"})
-    show("Training time by the number of instances", rows)
+    print_table("Training CPU time by the number of instances", rows)
 
 
 def knapsack(weights, capacity):
@@ -135,9 +130,9 @@ def energy(capacities, days):
         table = oc.compare_losses(learner, both[..., :-1], both[..., -1], cv=[split])
         assert (table.status == "optimal").all()
         for run in table.sort_values("loss").itertuples():
-            cell = f"{run.regret:.2%} ± {run.std_error:.2%} ({run.seconds:.1f} s)"
+            cell = f"{run.regret:.2%}" + (f" ± {run.std_error:.2%}" if run.std_error else "")
             rows.setdefault(run.loss, {"loss": run.loss})[f"capacity {capacity}"] = cell
-    show("Energy knapsack: test regret ± error against the best (training)", list(rows.values()))
+    print_table("Energy knapsack: test regret ± error against the best", list(rows.values()))
 
 
 def main(quick=False, pyepo_seeds=1):

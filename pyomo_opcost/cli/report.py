@@ -84,7 +84,7 @@ def as_text(table: pd.DataFrame) -> str:
         pairs = zip(rows["name"], rows["index"], strict=True)
         values.index = pd.Index([name if at == "" else f"{name}[{at}]" for name, at in pairs])
         if part == "policy" and (zero := (values == 0).all(axis=1)).any():
-            values, title = values[~zero], f"{title} (the other {zero.sum():,} are 0)"
+            values, title = values[~zero], f"{title} (the rest are 0)"
         lines = [title]
         if len(values):
             shown = values.head(_MOST_SHOWN)
@@ -104,9 +104,13 @@ def describe(learner: Learner) -> str:
     penalties = (("ridge", regression.ridge), ("lasso", regression.lasso))
     settings = "".join(f", {name} {value:.6g}" for name, value in penalties if value)
     return (
-        f"{request.param}: {request.target} on {len(learner.columns)} columns and "
-        f"{learner.rows:,} rows, {request.loss} loss{settings}"
+        f"{request.param}: {request.target} on {_counted(len(learner.columns), 'column')} and "
+        f"{_counted(learner.rows, 'row')}, {request.loss} loss{settings}"
     )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

@@ -46,6 +46,7 @@ def count_lattice_points(
     entries in `constraints` the input is refused.
     """
     p, K = _whole("p", p), _whole("K", K)
+    check_size(p, K, getattr(constraints, "size", 0))  # before an array is copied
     table = np.array([] if constraints is None else constraints, object)
     check_size(p, K, table.size)
     if table.size and (table.ndim > 2 or table.shape[-1:] != (p,)):

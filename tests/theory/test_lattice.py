@@ -156,6 +156,8 @@ def test_rows_that_cannot_bind_cost_nothing():
         ((10**6, 10**6), "p is 1,000,000, past the limit"),
         ((3, 10**400), "past the limit"),
         ((100, 5, np.ones((2000, 100))), "Rows times p"),
+        ((100, 5, np.broadcast_to(1.0, (10**12, 100))), "Rows times p"),
+        ((100, 5, [[1] * 100] * 2000), "Rows times p"),
         ((2, 2.5), "whole number"),
         ((2, -1), "at least 0"),
         ((True, 1), "finite number"),
