@@ -14,6 +14,7 @@ from pyomo_opcost.methods.multiplier import matching_c1
 from pyomo_opcost.methods.plan import TIGHTENING, make_plan
 from pyomo_opcost.methods.run import run
 from pyomo_opcost.methods.search import Point
+from pyomo_opcost.policy.solver import OutOfTimeError
 
 _RETREATS = 8
 
@@ -34,6 +35,8 @@ def c1_grid(call: Call, bias: str, loss_rise: float = 0.1, points: int = 21) -> 
     point = _near_best(call, goal, nominal)
     gain = goal.side * (nominal.value - point.value)
     if gain <= 1e-9 * search.value_size(nominal):
+        if search.settings.expired:
+            raise OutOfTimeError("No scale for c1 was found in time. Raise `time_limit`.")
         raise DataError(
             f"No model within a loss rise of {loss_rise:g} changes the policy's value, so there is "
             "no scale for c1. Raise `loss_rise`."

@@ -25,7 +25,7 @@ from pyomo_opcost.methods.search import Search
 from pyomo_opcost.methods.verify import verify
 from pyomo_opcost.policy import Cell
 from pyomo_opcost.policy.block import objective
-from pyomo_opcost.program import Expr, Program, constant
+from pyomo_opcost.program import Expr, Feature, Program, constant
 from pyomo_opcost.regression import Box
 from pyomo_opcost.results import Status
 
@@ -99,7 +99,8 @@ def robust_program(call: Call, slack: float) -> tuple[Program, str]:
 
 def _shift_bounds(search: Search, goal: Goal) -> Region | None:
     """A convex model needs none, but SCIP's first relaxation of it is unbounded without them."""
-    if not search.space.is_quadratic or search.best(goal) is None:
+    curved = search.space.is_quadratic or Feature.SMOOTH in search.space.features
+    if not curved or search.best(goal) is None:
         return None
     box = derive_region(search, goal).z
     wide = Box(2 * box.low, 2 * box.high)  # so that no reader's tolerance meets them

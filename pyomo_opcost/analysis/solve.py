@@ -41,6 +41,7 @@ def trade_off(bias: str | None, c1: float) -> Goal:
 def solve(call: Call, bias: str | None, c1: float) -> Result:
     goal = trade_off(bias, c1)
     if not c1:
+        _check_sequential(call, bias)
         return sequential(call, bias)
     question = f"{bias_of(goal.side).capitalize()}, c1 = {c1:g}"
     plan = make_plan(call.search, goal, call.method)
@@ -49,7 +50,6 @@ def solve(call: Call, bias: str | None, c1: float) -> Result:
 
 def sequential(call: Call, bias: str | None = None) -> Result:
     search, goal = call.search, trade_off(bias, 0.0)
-    _check_sequential(call, bias)
     point = search.require_policy(search.nominal, "at the fitted predictions")
     notes = (
         [Warned(_UNDETERMINED.format(search.space.collinear()))] if search.space.free.any() else []

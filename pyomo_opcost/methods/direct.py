@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from pyomo_opcost.arrays import INF, norm
-from pyomo_opcost.formulations import Draft, Findings, Formulation, Goal, Region
+from pyomo_opcost.arrays import INF, Array, norm
+from pyomo_opcost.formulations import OPTIMISTIC, Draft, Findings, Formulation, Goal, Region
 from pyomo_opcost.methods.cuts import unbounded_model
 from pyomo_opcost.methods.search import Outcome, Point, Search
 from pyomo_opcost.methods.slopes import slopes_in_z
@@ -101,6 +101,9 @@ def solve_draft(search: Search, draft: Draft, program: Program) -> Outcome:
         point = search.evaluate(draft.z.at(found.x))
         if point.rise > goal.max_rise and search.space.convex:
             search.evaluate(point.z * goal.max_rise / point.rise)  # within the cap, by convexity
+        x = program.find(search.policy.columns)
+        if x is not None and goal.side == OPTIMISTIC and search.policy.is_integer:
+            point = _allowing(search, point, x.at(found.x))
         if point.value == INF:
             point = _just_inside(search, point)
     except OutOfTimeError:
@@ -108,6 +111,32 @@ def solve_draft(search: Search, draft: Draft, program: Program) -> Outcome:
     if point.value == -INF:
         search.require_policy(point, "under a model that the bias allows")
     return replace(outcome, point=search.best(goal), proposal=point)
+
+
+def _allowing(search: Search, point: Point, x: Array) -> Point:
+    """The solver's model can miss its own policy x by a tolerance, and V then jumps a whole step.
+
+    One Newton step in z mends the broken rows, and holds the other tight ones still.
+    """
+    policy, predictions = search.policy, point.predictions
+    x = np.where(policy.integer, np.round(x), x)
+    if point.finite and point.value - policy.value(x, predictions) <= 1e-7 * search.value_size(
+        point
+    ):
+        return point
+    activity = policy.matrix_at(predictions) @ x + policy.row_slope @ predictions
+    slack = np.minimum(activity - policy.row_lower, policy.row_upper - activity) / policy.units.row
+    tight = np.flatnonzero(policy.predicted_rows & (slack < 1e-6))
+    if not np.any(slack[tight] < 0):
+        return point
+    gradients = policy.row_gradients(x)[tight].toarray()
+    slopes = np.array([search.space.pull_back(row, point.z) for row in gradients])
+    change, unit = (
+        np.clip(activity, policy.row_lower, policy.row_upper) - activity,
+        policy.units.row,
+    )
+    step = np.linalg.lstsq(slopes / unit[tight, None], (change / unit)[tight])[0]
+    return min(point, search.evaluate(point.z + step), key=lambda tried: tried.value)
 
 
 def _just_inside(search: Search, point: Point) -> Point:

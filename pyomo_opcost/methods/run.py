@@ -159,17 +159,18 @@ def _refuse_rays(search: Search, goal: Goal) -> None:
         or (search.space.links and not goal.is_extreme)
     ):
         return
-    level = min(goal.max_rise, LADDER[-1] ** 2 * search.space.loss_size)
-    _, outcome = explore(search, recession(policy), Goal.extreme(OPTIMISTIC, level), 1e-3)
-    point = outcome.point
-    if point is None or point.decision.x is None or point.value > -1e-7 * policy.units.value:
-        return
-    if search.evaluate(point.z).value == -INF:
-        moving = np.flatnonzero(np.abs(point.decision.x) > 1e-9 * policy.units.column)
-        raise UnboundedError(
-            "Under some allowed model the policy's objective improves without limit, along "
-            f"{names(policy.columns, moving)}. Give those variables finite bounds."
-        )
+    # The nearest models come first: far out, a ball is lost in the solver's tolerances.
+    levels = {min(goal.max_rise, share**2 * search.space.loss_size) for share in LADDER[1:]}
+    for level in sorted(levels):
+        point = explore(search, recession(policy), Goal.extreme(OPTIMISTIC, level), 1e-3)[1].point
+        if point is None or point.decision.x is None or point.value > -1e-7 * policy.units.value:
+            continue
+        if search.evaluate(point.z).value == -INF:
+            moving = np.flatnonzero(np.abs(point.decision.x) > 1e-9 * policy.units.column)
+            raise UnboundedError(
+                "Under some allowed model the policy's objective improves without limit, along "
+                f"{names(policy.columns, moving)}. Give those variables finite bounds."
+            )
 
 
 def _steepest_fall(search: Search, goal: Goal, family: Policy, level: float) -> float:

@@ -66,6 +66,8 @@ class Search:
 
     def evaluate(self, z: Array, start: Array | None = None) -> Point:
         """Solve the user's policy at this model. `start` is a policy likely to be best."""
+        if self.space.balls and not self.space.within_balls(z, TOLERANCE):
+            z = self.space.into_balls(z)  # on a wide region, a solver's tolerance exceeds ours
         key = (z + 0.0).tobytes()
         if key not in self._points:
             predictions = self.space.predictions(z)

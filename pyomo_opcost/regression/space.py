@@ -140,6 +140,15 @@ class Space:
             for fitting, coefficients in zip(self.fittings, self.coefficients(z), strict=True)
         )
 
+    def into_balls(self, z: Array) -> Array:
+        """Each regression's coefficients, shrunk just enough to lie in its ball."""
+        for ball in self.balls:
+            held = ball.curvature > 0
+            centre = np.divide(-ball.slope, 2 * ball.curvature, out=z.copy(), where=held)
+            if ball(z) > 0:
+                z = centre + (z - centre) * (ball(centre) / (ball(centre) - ball(z))) ** 0.5
+        return z
+
     def rise(self, z: Array) -> float:
         return sum(f.rise(z[part]) for f, part in zip(self.fittings, self.parts, strict=True))
 

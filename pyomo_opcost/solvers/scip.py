@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -27,6 +30,33 @@ SOS1_OPTIONS = {
 _VERDICTS = {"infeasible": Termination.INFEASIBLE, "unbounded": Termination.UNBOUNDED}
 
 
+class _MutedStderr:
+    """SCIP's LP solver reports its retries straight to stderr, whatever SCIP is told.
+
+    The descriptor belongs to the process, so the last thread to leave restores it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._saved = threading.Lock(), 0, -1
+
+    def __enter__(self) -> None:
+        with self._lock, open(os.devnull, "wb") as nowhere:
+            if not self._users:
+                self._saved = os.dup(2)
+                os.dup2(nowhere.fileno(), 2)
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                os.dup2(self._saved, 2)
+                os.close(self._saved)
+
+
+_MUTED_STDERR = _MutedStderr()
+
+
 def _run(form: StandardForm, settings: Settings, *, careful: bool = False) -> Solution:
     model = scip.Model()
     if careful:
@@ -36,7 +66,8 @@ def _run(form: StandardForm, settings: Settings, *, careful: bool = False) -> So
     add_epigraphs(model, x, form.epigraphs, _TOLERANCE)
     model.setParam("limits/time", min(settings.seconds_left, 1e20))
     try:
-        model.optimize()
+        with nullcontext() if settings.tee else _MUTED_STDERR:
+            model.optimize()
     except Exception as error:  # PySCIPOpt raises nothing narrower
         if not careful:
             return _run(form, settings, careful=True)

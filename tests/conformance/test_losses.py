@@ -23,23 +23,31 @@ def test_solve(loss, policy, bias):
     checks.check_solve(case_for(policy, loss), bias, 0.5)
 
 
+@pytest.mark.parametrize("seed", range(1, 5))
+@pytest.mark.parametrize("policy", ["staffing", "whole_market", "whole_blend", "mixed_blend"])
+def test_an_optimum_on_the_edge_of_a_step_is_attained(policy, seed):
+    checks.check_solve(
+        case_for(policy, ("exponential", "logistic")[seed % 2], seed), "optimistic", 0.6
+    )
+
+
 @pytest.mark.parametrize(("loss", "policy"), PAIRS[0::2])
 def test_cost_range(loss, policy):
     checks.check_range(case_for(policy, loss, 1, sense=-1), 1.2)
 
 
-@pytest.mark.parametrize(("pair", "bias"), zip(PAIRS[1::2], cycle(BIASES)), ids=str)
+@pytest.mark.parametrize(("pair", "bias"), list(zip(PAIRS[1::2], cycle(BIASES))), ids=str)
 def test_budget(pair, bias):
     checks.check_budget(case_for(*pair[::-1], 2), bias, 0.5)
 
 
-@pytest.mark.parametrize(("loss", "policy"), zip(CONVEX[1:], cycle(CELLS.values())))
+@pytest.mark.parametrize(("loss", "policy"), list(zip(CONVEX[1:], cycle(CELLS.values()))))
 def test_robust(loss, policy):
     checks.check_robust(case_for(policy, loss, 3), 0.8)
 
 
 @pytest.mark.parametrize("bias", BIASES)
-@pytest.mark.parametrize(("loss", "policy"), zip(LOSSES, cycle(["knapsack", "schedule"])))
+@pytest.mark.parametrize(("loss", "policy"), list(zip(LOSSES, cycle(["knapsack", "schedule"]))))
 def test_a_sweep_is_its_single_solves(loss, policy, bias):
     case = case_for(policy, loss, 4)
     for result in case.problem.sweep(bias, [0.2, 0.6]):
@@ -47,7 +55,7 @@ def test_a_sweep_is_its_single_solves(loss, policy, bias):
 
 
 @pytest.mark.parametrize("bias", BIASES)
-@pytest.mark.parametrize(("loss", "policy"), zip(LOSSES, cycle(["schedule", "knapsack"])))
+@pytest.mark.parametrize(("loss", "policy"), list(zip(LOSSES, cycle(["schedule", "knapsack"]))))
 def test_the_file_solves_to_the_same_objective(loss, policy, bias, tmp_path):
     checks.check_file(case_for(policy, loss, 5), tmp_path, bias, 0.5)
 
@@ -61,7 +69,7 @@ PENALTIES = [
 
 @pytest.mark.parametrize("penalty", PENALTIES, ids=lambda penalty: "+".join(penalty))
 @pytest.mark.parametrize("bias", BIASES)
-@pytest.mark.parametrize(("loss", "policy"), zip(CONVEX, cycle(CELLS.values())))
+@pytest.mark.parametrize(("loss", "policy"), list(zip(CONVEX, cycle(CELLS.values()))))
 def test_penalties(loss, policy, bias, penalty):
     checks.check_solve(case_for(policy, loss, 6, **penalty), bias, 0.7)
 

@@ -24,7 +24,12 @@ def varied(policy, radius, seed):
 @pytest.mark.parametrize("bias", BIASES)
 @pytest.mark.parametrize("policy", SOLVABLE)
 def test_solve(policy, bias, radius, seed):
-    checks.check_solve(varied(policy, radius, seed), bias, 2.0)
+    case = varied(policy, radius, seed)
+    if (policy, bias) == ("covering", "optimistic"):  # a low intercept makes every price negative
+        with pytest.raises(oc.UnboundedError, match=r"along x\[0\].*finite bounds"):
+            case.problem.solve(bias, 2.0)
+        case = Case(policy, seed, radius=0.8, intercept=False)
+    checks.check_solve(case, bias, 2.0)
 
 
 @pytest.mark.parametrize("seed", range(2, 6))
@@ -40,6 +45,18 @@ def test_solve_with_more_features_penalties_and_weights(policy, bias, seed):
 @pytest.mark.parametrize("policy", SOLVABLE)
 def test_cost_range(policy, radius, seed):
     checks.check_range(varied(policy, radius, seed), 3.0)
+
+
+@pytest.mark.parametrize("method", ["joint", "duality", "kkt"])
+def test_a_method_need_fit_only_one_end_of_a_range(method):
+    ends = checks.check_range(Case("schedule"), 3.0, method=method)
+    assert method in (ends.optimistic.method, ends.pessimistic.method)
+
+
+@pytest.mark.parametrize("policy", ["market", "blend", "whole_market", "covering"])
+def test_a_small_ball_holds_under_a_wide_slack(policy):
+    case = Case(policy, 1, radius=0.05)
+    checks.check_range(case, 150.0)
 
 
 @pytest.mark.parametrize("slack", [0.5, 8, 30, 80])

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
-from pyomo_opcost.arrays import Array
+from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.formulations import Goal
 from pyomo_opcost.methods.search import Point, Search
 from pyomo_opcost.regression.fitting import Quadratic
@@ -76,11 +76,13 @@ def majorant_at(search: Search, target: Target, g: Array, z: Array) -> Majorant 
     rise = Quadratic(space.quadratic.curvature, space.quadratic.slope, -target.rise)
     fixed = not (goal.is_extreme or goal.is_budget)
     total = Quadratic(np.zeros(space.size), np.zeros(space.size))
-    total = total.plus(1 / goal.value_weight if fixed else 0.0, rise)
+    if fixed:
+        total = total.plus(1 / goal.value_weight, rise)
     touching = [
         b for b in space.balls if b(z) > -1e-7 * (b.curvature @ z**2 - b.level + abs(b.slope @ z))
     ]
-    active, weights = ([] if fixed else [rise]) + touching, np.zeros(1)
+    capped = not fixed and target.rise < INF
+    active, weights = ([rise] if capped else []) + touching, np.zeros(1)
     if active:
         normals = np.column_stack([constraint.gradient(z) for constraint in active])
         lengths = np.linalg.norm(normals, axis=0)

@@ -1,0 +1,68 @@
+"""Time limits and Ctrl-C, on work that would otherwise take hours.
+
+These only tell stopping from hanging. `python -m benchmarks stopping` measures the overrun.
+"""
+
+import signal
+
+import pytest
+
+import pyomo_opcost as oc
+from tests.stress import cases
+from tests.stress.endless import ENDLESS, ctrl_c_after
+
+pytestmark = pytest.mark.timeout(60, method="thread")
+
+
+@pytest.mark.parametrize("name", ENDLESS)
+def test_a_time_limit_ends_the_call_and_says_so(name, recwarn):
+    work = ENDLESS[name]()
+    try:
+        work(time_limit=0.5, tee=True)
+        said = [str(warning.message) for warning in recwarn]
+    except oc.SolverError as error:
+        said = [str(error)]
+    assert any(word in " ".join(said) for word in ("time_limit", "Time ran out", "proo", "prove"))
+
+
+@pytest.mark.filterwarnings("ignore::pyomo_opcost.OpCostWarning")
+@pytest.mark.parametrize("name", ENDLESS)
+def test_ctrl_c_raises_keyboard_interrupt(name):
+    work, handler = ENDLESS[name](), signal.getsignal(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt), ctrl_c_after(0.3):
+        work(time_limit=1000)
+    assert signal.getsignal(signal.SIGINT) is handler
+
+
+@pytest.mark.parametrize("bias", [None, *cases.BIASES])
+def test_at_the_limit_the_policy_is_feasible_and_the_bound_is_valid(bias):
+    m = cases.market_split()
+    with pytest.warns(oc.OpCostWarning, match="Time ran out"):
+        result = cases.declare(m).solve(bias, 1.0 if bias else 0.0, time_limit=0.3)
+    result.load()
+    assert result.status == "time_limit"
+    assert result.bound <= result.objective
+    assert m.goal() == pytest.approx(result.policy_value)
+    assert [row.body() for row in m.split.values()] == pytest.approx(
+        [row.ub for row in m.split.values()]
+    )
+
+
+@pytest.mark.filterwarnings("ignore::pyomo_opcost.OpCostWarning")
+@pytest.mark.parametrize("bias", cases.BIASES)
+@pytest.mark.parametrize("cell", cases.CELLS)
+def test_a_call_cut_short_brackets_the_optimum_and_spoils_nothing(cell, bias):
+    problem, best = cases.problem(cell), cases.problem(cell).solve(bias, 3.0)
+    for limit in (0, 0.002, 0.01, 0.03):
+        result = problem.solve(bias, 3.0, time_limit=limit)
+        assert result.bound <= best.objective + 1e-9
+        assert result.objective >= best.bound - 1e-9
+    assert problem.solve(bias, 3.0).objective == best.objective
+
+
+def test_a_long_log_is_printed_without_blocking(capfd):
+    with pytest.warns(oc.OpCostWarning, match="Time ran out"):
+        ENDLESS["KKT on SCIP"]()(
+            time_limit=2, tee=True, solver="scip", solver_options={"display/lpinfo": True}
+        )
+    assert len(capfd.readouterr().out) > 2**16  # more than a pipe holds
