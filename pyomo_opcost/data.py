@@ -14,8 +14,8 @@ from scipy import sparse
 
 from pyomo_opcost.arrays import Array, Indices
 from pyomo_opcost.errors import DataError, listing
+from pyomo_opcost.limits import MOST_DENSE_ENTRIES, within_limit
 
-MOST_DENSE_ENTRIES = 200_000_000
 _ROWS_AT_ONCE = 65_536
 
 
@@ -163,11 +163,8 @@ def _in_pandas(source: Any) -> Any:
 
 def _array(name: str, source: Any) -> Any:
     if sparse.issparse(source):
-        if math.prod(source.shape) > MOST_DENSE_ENTRIES:
-            raise DataError(
-                f"{name} is sparse with shape {source.shape}, and the limit is "
-                f"{MOST_DENSE_ENTRIES:,} entries, zeros included. Pass it in chunks of rows."
-            )
+        what = f"The number of entries of the sparse {name}, zeros included,"
+        within_limit(what, math.prod(source.shape), MOST_DENSE_ENTRIES, "Pass it in chunks of rows")
         return source.toarray()
     if np.ma.is_masked(source):  # asarray would show what the mask hides
         return source.astype(float).filled(np.nan)

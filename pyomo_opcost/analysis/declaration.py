@@ -11,6 +11,7 @@ import numpy as np
 from pyomo_opcost.arrays import Array, typical
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.formulations import Instance
+from pyomo_opcost.limits import check_design
 from pyomo_opcost.policy import Policy, read_block
 from pyomo_opcost.policy.components import Directory
 from pyomo_opcost.regression import Prediction, Space
@@ -18,8 +19,6 @@ from pyomo_opcost.regression.nominal import best_fit
 from pyomo_opcost.regression.regression import Specification
 from pyomo_opcost.regression.space import Forecast
 from pyomo_opcost.solvers import Settings
-
-MOST_DESIGN_ENTRIES = 200_000_000
 
 
 @dataclass
@@ -55,13 +54,10 @@ def declare(block: Any, predictions: Sequence[Prediction]) -> Declaration:
     specs = list(dict.fromkeys(prediction._regression._spec for prediction in predictions))
     count = sum(len(prediction._indices) for prediction in predictions)
     width = sum(len(spec.features) + 1 for spec in specs)
-    if count * width > MOST_DESIGN_ENTRIES:
-        raise DataError(
-            f"{count:,} predictions times {width:,} coefficients is past the limit of "
-            f"{MOST_DESIGN_ENTRIES:,}. Use fewer features, or split the policy."
-        )
+    check_design("predictions", count, width)
     sizes = np.concatenate([_sizes(prediction) for prediction in predictions])
     policy, directory = read_block(block, [(p._param, p._indices) for p in predictions], sizes)
+    check_design("variables", len(policy.columns), width)
     forecasts = [
         Forecast(
             [(directory.name(p._param), index) for index in p._indices],

@@ -9,6 +9,7 @@ from pyomo_opcost.arrays import Array
 from pyomo_opcost.data import number
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.formulations import Goal
+from pyomo_opcost.limits import MOST_POINTS, within_limit
 from pyomo_opcost.methods.incumbent import alternate
 from pyomo_opcost.methods.multiplier import matching_c1
 from pyomo_opcost.methods.plan import TIGHTENING, make_plan
@@ -29,6 +30,7 @@ def c1_grid(call: Call, bias: str, loss_rise: float = 0.1, points: int = 21) -> 
     search = call.search
     if number("points", points, 2) % 1:
         raise DataError(f"points must be a whole number, not {points}.")
+    within_limit("points", points, MOST_POINTS, "Try breakpoints()")
     least = max(search.space.least, 1e-6 * search.space.loss_size)
     goal = Goal.extreme(side_of(bias), number("loss_rise", loss_rise, 0, strict=True) * least)
     nominal = search.require_policy(search.nominal, "at the fitted predictions")

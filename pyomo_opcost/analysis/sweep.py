@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import TYPE_CHECKING, Any, overload
 
 import joblib
@@ -18,6 +19,7 @@ from pyomo_opcost.analysis.report import warn_of_notes
 from pyomo_opcost.analysis.solve import solve, trade_off
 from pyomo_opcost.arrays import INF
 from pyomo_opcost.errors import DataError, OpCostError, listing, warn
+from pyomo_opcost.limits import MOST_POINTS
 from pyomo_opcost.methods.plan import make_plan
 from pyomo_opcost.plots import plot_sweep
 from pyomo_opcost.policy.solver import OutOfTimeError
@@ -72,7 +74,9 @@ class Sweep(Printable, Sequence[Result | Failure]):
 def sweep(call: Call, bias: str, c1: Iterable[float], test: Any, n_jobs: int) -> Sweep:
     if not np.iterable(c1) or isinstance(c1, str):
         raise DataError(f"c1 must be a list of values, not {c1!r}. c1_grid() suggests one.")
-    goals = [trade_off(bias, value) for value in c1]
+    goals = [trade_off(bias, value) for value in islice(c1, MOST_POINTS + 1)]
+    if len(goals) > MOST_POINTS:
+        raise DataError(f"c1 is past the limit of {MOST_POINTS:,} values. Try breakpoints().")
     if not goals:
         raise DataError("c1 is empty. Give at least one value.")
     if not isinstance(n_jobs, int | np.integer) or not n_jobs:

@@ -14,10 +14,10 @@ from pyomo_opcost.cli.numbers import not_numbers
 from pyomo_opcost.cli.sheet import ROW_LABELS, Sheet, key, where
 from pyomo_opcost.encoding import Encoding, spelling
 from pyomo_opcost.errors import DataError, listing, warn
+from pyomo_opcost.limits import MOST_FEATURES
 from pyomo_opcost.regression import Regression
 from pyomo_opcost.regression.cross_validation import RegressionCV
 from pyomo_opcost.regression.losses import LOSSES, Huber, Loss, Quantile
-from pyomo_opcost.regression.training import MOST_FEATURES
 
 Reader = Callable[[str, Sequence[str]], Sheet]
 

@@ -14,6 +14,7 @@ from pyomo_opcost.data import Table, match_rows, numeric_column
 from pyomo_opcost.errors import DataError, listing
 from pyomo_opcost.learning.oracle import Decisions
 from pyomo_opcost.learning.task import Task
+from pyomo_opcost.limits import check_width
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,9 @@ class Features:
             raise DataError("The rows of X differ in length.") from error
         if len(shape) != 3:
             table = Table.of("X", X, names)
+            check_width(table.frame.shape[1])
             return Features(table.values(), list(table.frame.columns), table.index)
+        check_width(shape[2])
         if shape[1] != len(task.indices):
             raise DataError(
                 f"X has shape {shape}, read as (instances, indices, features), but Param "

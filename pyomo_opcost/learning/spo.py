@@ -26,6 +26,7 @@ from pyomo_opcost.learning.master import Master
 from pyomo_opcost.learning.oracle import Oracle, prices
 from pyomo_opcost.learning.pool import Pool
 from pyomo_opcost.learning.specification import REL_GAP, Specification, Trained
+from pyomo_opcost.limits import MOST_JOINT_COEFFICIENTS, within_limit
 from pyomo_opcost.policy.diagnosis import names
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.policy.variants import recession
@@ -42,6 +43,9 @@ _HIGHEST_CHARGE = 1e9
 
 class SpoTraining:
     def __init__(self, spec: Specification, X: Array, past: Instances, settings: Settings) -> None:
+        count = (X.shape[-1] + 1) * (1 if X.ndim == 3 else past.costs.shape[1])
+        cure = "Share coefficients with a three-dimensional X, or use a one-sided loss"
+        within_limit("Under SPO+, the number of coefficients", count, MOST_JOINT_COEFFICIENTS, cure)
         self._past, self._settings = past, settings
         policy, best = past.task.policy, past.best(settings.deadline).x
         self.policies = Pool(policy, best)

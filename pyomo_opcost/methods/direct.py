@@ -16,6 +16,7 @@ from pyomo_opcost.program import Program
 from pyomo_opcost.solvers import Termination, solve
 
 _NEAR = 1e-3
+_LEAST_SHARE = 1e-3
 
 
 def draft_for(
@@ -34,6 +35,11 @@ def draft_for(
         scale = replace(scale, z=z, rise=scale.rise if goal.is_extreme else z**2)
     if near is not None:
         scale = replace(scale, objective=search.denominator(goal, near))
+    if not (goal.is_extreme or goal.is_budget):
+        # After a near-perfect fit z's unit is tiny, and the solver would lose the loss beside V.
+        reach = INF if region is None else norm(region.z.reach)
+        z = min((_LEAST_SHARE * scale.objective) ** 0.5, reach)
+        scale = replace(scale, z=z, rise=z**2) if z > scale.z else scale
     return Draft(search.instance, goal, scale, region, findings, plain=plain)
 
 

@@ -12,6 +12,7 @@ import pyomo.environ as pyo
 from pyomo_opcost.data import Table, match_rows
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.indices import in_order, is_ordered
+from pyomo_opcost.limits import check_design
 from pyomo_opcost.regression.links import LINKS
 from pyomo_opcost.regression.regression import Regression
 
@@ -30,6 +31,7 @@ class Prediction:
         if not param.is_indexed() and np.ndim(X_new) == 1:
             X_new = X_new.to_frame().T if isinstance(X_new, pd.Series) else [X_new]
         table = Table.of(f"X_new for {param.name}", X_new, regression._spec.features)
+        check_design("predictions", len(table), table.frame.shape[1] + 1)
         order = param_order(param, table.name, table.index, len(table))
         self._param, self._regression = param, regression
         self._link = LINKS[link] if link else None

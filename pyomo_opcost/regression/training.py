@@ -12,10 +12,9 @@ import pandas as pd
 from pyomo_opcost.arrays import Array
 from pyomo_opcost.data import Table, column, numeric_column
 from pyomo_opcost.errors import DataError, listing
+from pyomo_opcost.limits import MOST_KEPT_ENTRIES, check_width, within_limit
 from pyomo_opcost.regression.factor import Factor
 from pyomo_opcost.regression.losses import Loss, Squared
-
-MOST_FEATURES = 2_000
 
 
 @dataclass(frozen=True)
@@ -44,11 +43,11 @@ def read_training(X: Any, y: Any, sample_weight: Any, loss: Loss) -> Training:
     if _is_chunked(X, y):
         raise DataError("Only squared loss can be fitted from chunks. Load the rows into memory.")
     table = _features(X, features)
-    if len(table) > loss.most_rows:
-        raise DataError(
-            f"The {loss.name} loss takes at most {loss.most_rows:,} rows, not {len(table):,}. "
-            "Use a sample of the rows, or a convex loss such as 'hinge'."
-        )
+    what, cure = f"Under the {loss.name} loss, the number of", "Use a sample of the rows, or"
+    within_limit(f"{what} rows", len(table), loss.most_rows, f"{cure} a convex loss like 'hinge'")
+    within_limit(
+        f"{what} entries of X", table.frame.size, MOST_KEPT_ENTRIES, f"{cure} squared loss"
+    )
     weights = _weights(sample_weight, table)
     weights = np.ones(len(table)) if weights is None else weights
     keep, classes = weights > 0, None
@@ -101,11 +100,7 @@ def _blocks(
 def _features(X: Any, features: list[Hashable]) -> Table:
     """The first chunk fills `features`, and later ones must match it."""
     table = Table.of("X", X, features or None)
-    if table.frame.shape[1] > MOST_FEATURES:
-        raise DataError(
-            f"X has {table.frame.shape[1]:,} features and the limit is {MOST_FEATURES:,}. "
-            "Select or compress them first."
-        )
+    check_width(table.frame.shape[1])
     features[:] = features or list(table.frame.columns)
     return table
 

@@ -50,9 +50,9 @@ def solve_by_newton(
             bound = run(_model(form, [*visited, x], INF, 0.0), settings).bound
             if bound >= value - 100 * accuracy:
                 return replace(found, x=x, bound=bound)
-        if not all(_usable(e, x) for e in form.epigraphs):
-            reach = step / 10
-            continue
+        share = min(_step_share(e, last, x) for e in form.epigraphs)
+        if share < 1:
+            x, step, inside = last + share * (x - last), share * step, True
         if max(norm(x[e.arguments]) for e in form.epigraphs) > _DIVERGED:
             return Solution(Termination.UNBOUNDED)
         visited.append(x)
@@ -60,9 +60,21 @@ def solve_by_newton(
     return Solution(Termination.STOPPED, visited[-1])
 
 
+def _step_share(epigraph: Epigraph, last: Array, x: Array) -> float:
+    """Backtracks from where the loss is far above its model: Newton creeps down an exponential."""
+    start, top, share = last[epigraph.arguments], float(x[epigraph.top]), 1.0
+    ceiling = max(epigraph.tangent(start)[0], top + abs(top) + 1)
+    while share > 1e-12:
+        point = last + share * (x - last)
+        if _usable(epigraph, point) and epigraph.tangent(point[epigraph.arguments])[0] <= ceiling:
+            break
+        share /= 2
+    return share
+
+
 def _usable(epigraph: Epigraph, x: Array) -> bool:
     value, gradient = epigraph.tangent(x[epigraph.arguments])
-    return bool(np.isfinite(value) and norm(gradient) < 1e8)
+    return bool(np.isfinite(value) and np.abs(gradient).max(initial=0) < 1e8)
 
 
 def _model_error(epigraph: Epigraph, last: Array, x: Array) -> float:

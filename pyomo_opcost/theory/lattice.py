@@ -11,6 +11,7 @@ import numpy as np
 
 from pyomo_opcost.data import number
 from pyomo_opcost.errors import DataError
+from pyomo_opcost.limits import within_limit
 from pyomo_opcost.theory.ball import Row, ball_count
 from pyomo_opcost.theory.many_rows import count_by_listing, count_by_table, listing_work, table_work
 from pyomo_opcost.theory.one_row import (
@@ -59,13 +60,11 @@ def count_lattice_points(
 
 
 def check_size(p: int, K: float, entries: int) -> None:
-    for name, size, most, way_out in (
-        ("p", p, MOST_DIMENSIONS, "Use fewer features"),
-        ("K", K, MOST_K, "Use a coarser lattice: a larger epsilon, or threshold='sharp'"),
-        ("Rows times p", entries, MOST_ENTRIES, "Leave rows out, which keeps an upper bound"),
-    ):
-        if size > most:
-            raise DataError(f"{name} is {size:,}, past the limit of {most:,}. {way_out}.")
+    within_limit("p", p, MOST_DIMENSIONS, "Use fewer features")
+    within_limit("K", K, MOST_K, "Use a coarser lattice: a larger epsilon, or threshold='sharp'")
+    within_limit(
+        "Rows times p", entries, MOST_ENTRIES, "Leave rows out, which keeps an upper bound"
+    )
 
 
 def count(p: int, K: int, given: Iterable[Row], work: float = WORK) -> tuple[int, bool]:

@@ -23,6 +23,11 @@ def test_solve(loss, policy, bias):
     checks.check_solve(case_for(policy, loss), bias, 0.5)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_the_exponential_loss_outgrows_a_strong_bias(seed):
+    checks.check_solve(case_for("knapsack", "exponential", seed, size=3, rows=30), "optimistic", 5)
+
+
 @pytest.mark.parametrize("seed", range(1, 5))
 @pytest.mark.parametrize("policy", ["staffing", "whole_market", "whole_blend", "mixed_blend"])
 def test_an_optimum_on_the_edge_of_a_step_is_attained(policy, seed):

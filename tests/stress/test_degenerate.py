@@ -67,7 +67,7 @@ def test_without_ridge_they_are_refused_with_that_cure(rows):
 
 @each_cell
 def test_a_perfect_fit_is_a_noisy_one_less_its_residuals(cell):
-    X, y = cases.training()
+    X, _ = cases.training()
     noisy = cases.problem(cell)
     perfect = cases.declare(cases.block(cell), X, noisy.solve().fits[0].predict(X))
     expected = cases.answers(noisy)
