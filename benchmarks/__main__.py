@@ -3,7 +3,7 @@
 import argparse
 import importlib
 
-PARTS = ["policies", "scaling", "examples", "learning", "theory"]
+PARTS = ["policies", "scaling", "examples", "stopping", "learning", "theory"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", default=PARTS, help=", ".join(PARTS))

@@ -1,0 +1,13 @@
+"""The benchmarks check their own answers against the peers, so a quick run is a test."""
+
+import importlib
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    "part", ["policies", "scaling", "examples", "stopping", "learning", "theory"]
+)
+def test_a_quick_run_prints_its_tables(part, capsys):
+    importlib.import_module(f"benchmarks.{part}").main(quick=True)
+    assert capsys.readouterr().out.count("\n| ") >= 3
