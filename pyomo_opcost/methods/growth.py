@@ -12,13 +12,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.formulations import OPTIMISTIC, Region
 from pyomo_opcost.methods.search import Point, Search
-from pyomo_opcost.methods.slopes import exposure_range, slopes_in_z
-from pyomo_opcost.policy import Cell, Policy, PolicySolver
+from pyomo_opcost.methods.slopes import slopes_in_predictions, slopes_in_z
+from pyomo_opcost.policy import Cell, PolicySolver
 from pyomo_opcost.policy.intervals import safe_value
 from pyomo_opcost.policy.variants import homogeneous, negated, relaxed, without_predicted_rows
 from pyomo_opcost.regression import Box
@@ -47,7 +46,7 @@ def growth_bounds(search: Search, side: int, known: Point) -> list[Growth]:
         base = search.nominal.decision.bound if side == OPTIMISTIC else -search.nominal.value
         slopes = slopes_in_z(search, side)
         if space.links:
-            bounds.append(_lipschitz(search, base, _slopes(search, family)))
+            bounds.append(_lipschitz(search, base, slopes_in_predictions(search, family)))
         elif slopes is not None:
             bounds.append(Growth(base, lambda region, _: _greatest_fall(slopes, region.z)))
     if policy.cell is Cell.OBJECTIVE:
@@ -55,7 +54,7 @@ def growth_bounds(search: Search, side: int, known: Point) -> list[Growth]:
     loose = relaxed(without_predicted_rows(policy if side == OPTIMISTIC else negated(policy)))
     base = PolicySolver(loose).solve(start, search.settings.auxiliary().with_grace()).value
     if base > -INF:
-        bounds.append(_lipschitz(search, base, _slopes(search, loose)))
+        bounds.append(_lipschitz(search, base, slopes_in_predictions(search, loose)))
     if policy.cell is Cell.RHS:
         bounds += _right_hand_sides(search, side, known, start)
     return bounds
@@ -77,12 +76,6 @@ def _right_hand_sides(search: Search, side: int, known: Point, start: Array) -> 
         return (_STEPS + 1) * max(cost, 0.0)
 
     return [Growth(-search.nominal.value, fall)] if search.nominal.finite else []
-
-
-def _slopes(search: Search, policy: Policy) -> Box:
-    """The range of ∂V/∂ŷ for each prediction, for predictions in the objective."""
-    axes = sparse.eye_array(len(policy.offset_slope), format="csc")
-    return exposure_range(policy, axes, search.settings)
 
 
 def _lipschitz(search: Search, base: float, slopes: Box) -> Growth:

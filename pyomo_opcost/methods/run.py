@@ -13,6 +13,7 @@ from pyomo_opcost.formulations import OPTIMISTIC, Goal, Instance, Piece, Region
 from pyomo_opcost.formulations.bilevel import BILEVEL
 from pyomo_opcost.formulations.envelope import ENVELOPE
 from pyomo_opcost.formulations.kkt import KKT
+from pyomo_opcost.methods.contraction import can_contract, contract
 from pyomo_opcost.methods.cuts import solve_by_cuts, unbounded_model
 from pyomo_opcost.methods.direct import solve_directly
 from pyomo_opcost.methods.generation import solve_by_generation
@@ -37,8 +38,8 @@ def run(search: Search, goal: Goal, plan: Plan) -> Outcome:
         return Outcome(
             start, goal.score(0.0, start.value) - goal.loss_weight * search.space.slop, "highs"
         )
+    region, bound = None, -INF
     try:
-        region = None
         if plan.needs_bounds:
             if not find_incumbent(search, goal, plan):
                 return Outcome(None, -INF if search.settings.expired else INF, plan.solver)
@@ -46,6 +47,11 @@ def run(search: Search, goal: Goal, plan: Plan) -> Outcome:
                 _refuse_free_directions(search, goal)
                 return _polished(search, goal, solve_by_tightening(search, goal, plan.formulation))
             region = proved_region(search, goal, plan)
+            if can_contract(search, goal.side):
+                region, outcome = contract(search, goal, region)
+                if region is None:
+                    return outcome
+                bound = outcome.bound
         if plan.formulation is ENVELOPE:
             outcome = solve_by_cuts(search, goal, region)
         elif plan.formulation is BILEVEL and region is not None:
@@ -53,12 +59,10 @@ def run(search: Search, goal: Goal, plan: Plan) -> Outcome:
         else:
             outcome = solve_directly(search, goal, plan.formulation, region)
     except OutOfTimeError:
-        return Outcome(search.best(goal), -INF, plan.solver)
+        return Outcome(search.best(goal), bound, plan.solver)
     if region is not None and not goal.is_budget:
-        outcome = replace(
-            outcome,
-            bound=max(outcome.bound, goal.value_weight * region.least_value - search.space.slop),
-        )
+        bound = max(bound, goal.value_weight * region.least_value - search.space.slop)
+    outcome = replace(outcome, bound=max(outcome.bound, bound))
     return _polished(search, goal, outcome) if plan.needs_bounds else outcome
 
 

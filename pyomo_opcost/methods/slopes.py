@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy import sparse
 
 from pyomo_opcost.arrays import INF, Array, Sparse
 from pyomo_opcost.methods.search import Search
@@ -21,6 +22,12 @@ def slopes_in_z(search: Search, side: int) -> Box | None:
     if side not in search.slopes:
         search.slopes[side] = exposure_range(family, search.space.design, search.settings)
     return search.slopes[side]
+
+
+def slopes_in_predictions(search: Search, policy: Policy) -> Box:
+    """The range of ∂V/∂ŷ for each prediction, for predictions in the objective."""
+    axes = sparse.eye_array(len(policy.offset_slope), format="csc")
+    return exposure_range(policy, axes, search.settings)
 
 
 def has_bounded_slopes(search: Search, side: int) -> bool:

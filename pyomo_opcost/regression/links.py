@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from pyomo_opcost.arrays import Array
 
@@ -21,12 +21,27 @@ class Link:
     slope: Callable[[Array], Array]
     expression: Callable[[Any, Any, Any], Any]
     steepness: Callable[[Array], Array]
+    with_slope: Callable[[Array], Array]
+    """A row of f for each solution of slope(f) = the argument."""
     curvature: float = 0.0
 
     def image(self, low: Array, high: Array) -> tuple[Array, Array]:
         """The range over [low, high]. Each link is monotone on either side of zero."""
         values = self.value(np.stack([low, high, np.clip(0.0, low, high)]))
         return values.min(axis=0), values.max(axis=0)
+
+    def line(self, sign: int, low: Array, high: Array, near: Array) -> Array:
+        """(offset, slope) of a line under the link on [low, high], or over it if `sign` is −1.
+
+        It is parallel to the tangent at `near` or to the chord, whichever lies closer there.
+        """
+        tangent, lines = self.slope(near), []
+        rise = self.value(high) - self.value(low)
+        for slope in (tangent, np.divide(rise, high - low, out=tangent.copy(), where=high > low)):
+            f = np.clip(np.vstack([low, high, self.with_slope(slope)]), low, high)
+            lines.append([sign * np.min(sign * (self.value(f) - slope * f), axis=0), slope])
+        first, second = (sign * (offset + slope * near) for offset, slope in lines)
+        return np.where(first >= second, *lines)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _named, (self.name,)
@@ -36,16 +51,29 @@ def _named(name: str) -> Link:
     return LINKS[name]
 
 
+def _sigmoid_with_slope(slope: Array) -> Array:
+    return np.outer([-1, 1], np.arccosh(0.5 / np.clip(slope, 1e-300, 0.25) - 1))
+
+
 LINKS = {
     link.name: link
     for link in (
-        Link("square", np.square, lambda f: 2 * f, lambda f, *_: f**2, lambda f: 2 * abs(f), 1.0),
+        Link(
+            "square",
+            np.square,
+            lambda f: 2 * f,
+            lambda f, *_: f**2,
+            lambda f: 2 * abs(f),
+            lambda slope: slope / 2,
+            1.0,
+        ),
         Link(
             "sigmoid",
             expit,
             lambda f: expit(f) * expit(-f),
             lambda f, exp, _: (1 + exp(-f)) ** -1,
             lambda f: np.full_like(f, 0.25),
+            _sigmoid_with_slope,
         ),
         Link(
             "softplus",
@@ -53,6 +81,7 @@ LINKS = {
             expit,
             lambda f, exp, log: log(1 + exp(f)),
             np.ones_like,
+            lambda slope: logit(np.clip(slope, 0, 1)),
         ),
     )
 }

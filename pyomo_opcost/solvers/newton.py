@@ -23,10 +23,13 @@ _DIVERGED = 1e9
 
 
 def solve_by_newton(
-    form: StandardForm, settings: Settings, run: Callable[[StandardForm, Settings], Solution]
+    form: StandardForm,
+    settings: Settings,
+    run: Callable[[StandardForm, Settings], Solution],
+    start: Array,
 ) -> Solution:
     size = len(form.cost)
-    visited, reach, damping = [np.zeros(size)], 10.0, 1.0
+    visited, reach, damping = [start], 10.0, 1.0
     for _ in range(_ROUNDS):
         found = run(_model(form, visited, reach, damping), settings)
         if found.termination is Termination.INFEASIBLE and damping > 0:

@@ -6,7 +6,7 @@ from collections.abc import Set
 from contextlib import suppress
 from dataclasses import replace
 
-from pyomo_opcost.arrays import INF
+from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.errors import SolverError
 from pyomo_opcost.program import Feature, Program, StandardForm
 from pyomo_opcost.solvers.base import Settings, Solution, Solver
@@ -40,8 +40,8 @@ def choose_solver(features: Set[Feature], name: str | None = None) -> Solver:
     return solver
 
 
-def solve(program: Program, settings: Settings) -> Solution:
-    """Solve a program. The point and the bound come back in the program's own units."""
+def solve(program: Program, settings: Settings, start: Array | None = None) -> Solution:
+    """The point and the bound come back in the program's own units. `start` can save time."""
     form = StandardForm.of(program)
     features = form.features()
     solver = choose_solver(features, settings.solver)
@@ -62,7 +62,9 @@ def solve(program: Program, settings: Settings) -> Solution:
         return found
 
     if form.epigraphs and features <= _CONVEX:
-        found = solve_by_newton(form, settings, run)
+        found = solve_by_newton(
+            form, settings, run, 0 * form.unit if start is None else start / form.unit
+        )
     else:
         found = run(form, settings)
     return Solution(

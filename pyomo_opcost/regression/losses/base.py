@@ -136,6 +136,7 @@ class _TotalLoss:
         self._loss, self._sample = loss, sample
         self._start = loss.value(sample.f, sample.y)
         self._known: dict[bytes, tuple[float, Array]] = {}
+        self._bent: tuple[bytes | None, Array] = None, np.zeros(0)
 
     def _tangent(self, point: Array) -> tuple[float, Array]:
         key, sample = point.tobytes(), self._sample
@@ -154,9 +155,11 @@ class _TotalLoss:
         return self._tangent(point)[1]
 
     def hessian(self, point: Array) -> Array:
-        sample = self._sample
-        bend = sample.weights * self._loss.curvature(sample.f + sample.design @ point, sample.y)
-        return np.asarray((sample.design.T * bend) @ sample.design)
+        key, sample = point.tobytes(), self._sample
+        if key != self._bent[0]:
+            bend = sample.weights * self._loss.curvature(sample.f + sample.design @ point, sample.y)
+            self._bent = key, (sample.design.T * bend) @ sample.design
+        return self._bent[1]
 
     def expression(self, variables: Sequence[Any]) -> Any:
         sample = self._sample
