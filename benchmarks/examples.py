@@ -1,6 +1,7 @@
 """The paper's problems: its known answers, the repairman, and the losses that are not squared."""
 
 import warnings
+from collections.abc import Callable
 from statistics import median
 
 import numpy as np
@@ -11,7 +12,9 @@ from benchmarks.measure import print_table, timed
 from models.repairman import BIASES, LINKS, repairman_problem
 from tests.paper import EXAMPLES, known
 
-LIMIT = 60.0
+TOURS = [(7, 23_000, 23), (10, 23_000, 5)]  # nodes, training rows, c1
+LOSSES = [("logistic", 100_000), ("huber", 100_000), ("absolute", 2_000), ("hinge", 2_000)]
+LOSSES += [(loss, rows) for loss in ("ramp", "zero_one") for rows in (50, 100)]
 
 
 def main(quick: bool) -> None:
@@ -19,14 +22,19 @@ def main(quick: bool) -> None:
         print_table("Known answers", [_known(name, rows) for name in dict(rows)])
     else:
         print("\nThe known answers are skipped: ../shared is absent.")
-    sizes = [(4, 500)] if quick else [(7, 23_000), (10, 23_000)]
     with warnings.catch_warnings(action="ignore", category=oc.OpCostWarning):
-        print_table("Repairman", [_repairman(*size, cost) for size in sizes for cost in LINKS])
-        print_table("Other losses", [_loss(*row) for row in (QUICK_LOSSES if quick else LOSSES)])
+        tours = [(4, 2_000, 1)] if quick else TOURS
+        print_table("Repairman", [_repairman(*tour, cost) for tour in tours for cost in LINKS])
+        losses = [("logistic", 200), ("zero_one", 10)] if quick else LOSSES
+        print_table("Other losses", [_loss(*row) for row in losses])
 
 
-def _outcome(seconds: float, result: oc.Result) -> str:
-    return f"{seconds:.1f} s" if result.status == "optimal" else f"gap {result.gap:.2g}"
+def _outcomes(solve: Callable[[str], oc.Result]) -> dict[str, str]:
+    runs = {bias: timed(solve, bias) for bias in BIASES}
+    return {
+        bias: f"{seconds:.1f} s" + ("" if result.status == "optimal" else f", gap {result.gap:.2g}")
+        for bias, (seconds, result) in runs.items()
+    }
 
 
 def _known(name: str, rows: list[tuple[str, dict]]) -> dict:
@@ -48,26 +56,11 @@ def _solve_known(name: str, row: dict) -> oc.Result:
     return EXAMPLES[name](ridge=row["ridge"], radius=row["radius"]).solve(row["bias"], row["c1"])
 
 
-def _repairman(nodes: int, rows: int, cost: int) -> dict:
+def _repairman(nodes: int, rows: int, c1: float, cost: int) -> dict:
     def solve(bias: str) -> oc.Result:
-        return repairman_problem(nodes, rows, cost).solve(bias, rows / 1000, time_limit=LIMIT)
+        return repairman_problem(nodes, rows, cost).solve(bias, c1, time_limit=60)
 
-    return {"nodes": nodes, "rows": f"{rows:,}", "cost": cost} | {
-        bias: _outcome(*timed(solve, bias)) for bias in BIASES
-    }
-
-
-LOSSES = [
-    ("logistic", 100_000),
-    ("huber", 100_000),
-    ("absolute", 2_000),
-    ("hinge", 2_000),
-    ("ramp", 50),
-    ("ramp", 100),
-    ("zero_one", 50),
-    ("zero_one", 100),
-]
-QUICK_LOSSES = [("logistic", 200), ("zero_one", 10)]
+    return {"nodes": nodes, "rows": f"{rows:,}", "c1": c1, "cost": cost} | _outcomes(solve)
 
 
 def _loss(loss: str, rows: int) -> dict:
@@ -81,6 +74,6 @@ def _loss(loss: str, rows: int) -> dict:
     def solve(bias: str) -> oc.Result:
         regression = oc.Regression(X, y, loss=oc.Huber(1) if loss == "huber" else loss, **options)
         problem = oc.Problem(m, oc.Prediction(m.value, regression, X_new))
-        return problem.solve(bias, rows / 200, time_limit=15)
+        return problem.solve(bias, rows / 200, time_limit=10)
 
-    return {"loss": loss, "rows": f"{rows:,}"} | {b: _outcome(*timed(solve, b)) for b in BIASES}
+    return {"loss": loss, "rows": f"{rows:,}"} | _outcomes(solve)

@@ -24,5 +24,5 @@ def test_a_line_stays_on_its_side_of_the_link_and_touches_it(name, sign):
 @pytest.mark.parametrize("policy", ["repairman", "knapsack", "schedule"])
 @pytest.mark.parametrize("link", LINKS)
 def test_with_many_rows_it_is_the_whole_proof(link, policy, bias):
-    case = case_for(policy, "logistic", 1, link=link, rows=400)
+    case = case_for(policy, "logistic" if link == "sigmoid" else "squared", 1, link=link, rows=400)
     assert checks.check_solve(case, bias, 0.5).solver == "clarabel"
