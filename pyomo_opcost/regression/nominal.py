@@ -16,6 +16,7 @@ from pyomo_opcost.regression.whitening import whiten
 from pyomo_opcost.solvers import LinearModel, Settings, Termination, solve
 
 _SUBSAMPLE = 2_000
+_GRACE = 0.2  # less than the policy's, which is solved next
 
 
 def best_fit(spec: Specification, settings: Settings) -> Fitting:
@@ -34,7 +35,7 @@ def best_fit(spec: Specification, settings: Settings) -> Fitting:
     z = program.variables("regression", "shift", int(moving.sum()), unit=unit)
     part = fitting.restricted(moving)
     program.minimize(part.add_to(program, z, unit, None, plain=False), fitting.loss_size)
-    found = solve(program, replace(settings.auxiliary().with_grace(), rel_gap=1e-8))
+    found = solve(program, replace(settings.auxiliary().with_grace(_GRACE), rel_gap=1e-8))
     if found.termination is Termination.UNBOUNDED:
         raise UnboundedError(f"The {spec.loss.name} loss has no minimum. Add `ridge` or `radius`.")
     if found.x is None and not settings.expired:
@@ -103,5 +104,5 @@ def _separable(margins: Array, settings: Settings) -> bool:
         margins, np.zeros(count), np.full(count, INF), -np.ones(width), np.ones(width)
     )
     model.set_cost(-margins.sum(axis=0))
-    direction = model.solve(settings.auxiliary().with_grace()).x
+    direction = model.solve(settings.auxiliary().with_grace(_GRACE)).x
     return direction is not None and float(np.max(margins @ direction)) > 1e-6

@@ -50,9 +50,9 @@ class Settings:
     def expired(self) -> bool:
         return self.seconds_left == 0
 
-    def with_grace(self) -> Settings:
+    def with_grace(self, seconds: float = 0.5) -> Settings:
         """A little more time, for the small solves without which there is no answer at all."""
-        return replace(self, deadline=self.deadline + 0.5)
+        return replace(self, deadline=self.deadline + seconds)
 
     def auxiliary(self) -> Settings:
         """For side problems, such as bounds, that the caller's choice of solver is not about."""

@@ -66,3 +66,10 @@ def test_a_long_log_is_printed_without_blocking(capfd):
             time_limit=2, tee=True, solver="scip", solver_options={"display/lpinfo": True}
         )
     assert len(capfd.readouterr().out) > 2**16  # more than a pipe holds
+
+
+def test_a_fit_that_uses_up_the_limit_leaves_time_for_a_policy():
+    with pytest.warns(oc.OpCostWarning, match="Time ran out"):
+        result = ENDLESS["the 0-1 loss"]()(time_limit=0.5)
+    assert result.status == "time_limit"
+    assert result.bound <= result.objective
