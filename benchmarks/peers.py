@@ -14,7 +14,7 @@ from pyomo_opcost.formulations import Draft
 from pyomo_opcost.methods.incumbent import alternate
 from pyomo_opcost.methods.plan import formulations_for
 from pyomo_opcost.methods.region import derive_region
-from pyomo_opcost.solvers import solve
+from pyomo_opcost.solvers import Settings, solve
 
 SAME_GAP = {"mip_rel_gap": 1e-6}
 
@@ -75,9 +75,9 @@ def by_hand(case: Case, c1: float) -> float:
 
 def plain_bilinear(case: Case, c1: float, seconds: float) -> float:
     """SCIP's bound on the objective, with one product for each prediction and derived bounds."""
-    search = case.problem()._call({"time_limit": seconds}).search
+    search = case.problem()._call({}).search
     goal = trade_off(case.nonconvex_bias, c1)
     alternate(search, goal, search.piece_at(search.nominal), rounds=1)
     draft = Draft(search.instance, goal, search.scale(goal), derive_region(search, goal))
     program = draft.finish(formulations_for(search, goal.side)[0].value(draft))
-    return search.space.least + solve(program, search.settings).bound
+    return search.space.least + solve(program, Settings(deadline=time.monotonic() + seconds)).bound

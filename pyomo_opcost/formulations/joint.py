@@ -29,12 +29,14 @@ def cost_of(draft: Draft, policy: Policy, x: Expr, slopes: Box | None = None) ->
     """cost(x, β), which is a·x + g·z with g linear in x and within `slopes`.
 
     That has one product for each coefficient however large the policy is, so it is used when it
-    has fewer.
+    has fewer. Under other losses than squared, a product for each integer variable is proved
+    sooner all the same: branching on that variable makes it exact.
     """
     space = draft.instance.space
     matrix, shift = (policy.cost_slope @ space.design).T, policy.offset_slope @ space.design
     moving = matrix.any(axis=1)
-    if space.links or policy.cost_slope.nnz <= moving.sum():
+    branches = not space.is_quadratic and policy.integer[policy.cost_slope.tocoo().row].all()
+    if space.links or branches or policy.cost_slope.nnz <= moving.sum():
         return objective(policy, x, draft.predictions)
     box = slopes or Box.everything(space.size)
     usual = np.abs(matrix * policy.units.column).max(axis=1)

@@ -1,4 +1,4 @@
-"""Shrinks the region by convex relaxations, where a link or a smooth loss would slow the solver.
+"""Shrinks the region by convex relaxations, where a link or the training rows slow the solver.
 
 Over a box on f each link lies between two lines, so W lies above a few linear functions of z. With
 those in place of W the problem is convex. Its optimum is a bound, and the models that it cannot
@@ -16,7 +16,7 @@ from pyomo_opcost.arrays import INF, Array, norm
 from pyomo_opcost.formulations import Draft, Goal, Piece, Region
 from pyomo_opcost.methods.search import Outcome, Point, Search
 from pyomo_opcost.methods.shortfall import Shortfall
-from pyomo_opcost.program import Feature, dot
+from pyomo_opcost.program import dot
 from pyomo_opcost.regression import Box, Space
 from pyomo_opcost.regression.support import over_box
 from pyomo_opcost.solvers import solve
@@ -31,7 +31,7 @@ _STEPS = 10
 
 def can_contract(search: Search, side: int) -> bool:
     space, instance = search.space, search.instance
-    slow = bool(space.links) or Feature.SMOOTH in space.features
+    slow = bool(space.links) or any(f.sample is not None for f in space.fittings)
     small = instance.is_upper_envelope(side) or len(space.origin) <= _MOST_PREDICTIONS
     return (
         slow and small and instance.has_pieces and space.convex and space.size <= _MOST_COORDINATES

@@ -83,15 +83,22 @@ class PiecewiseLinearLoss(Loss):
     def formulate(
         self, program: Program, sample: Sample, z: Expr, unit: float, plain: bool
     ) -> Expr:
-        """Σ w·ξ with ξ above each line. ξ is the change in the row's loss, which keeps digits."""
-        lines, f = self.lines(sample.y), sample.values(z)
-        steepest = max(float(np.max(np.abs(slope))) for slope, _ in lines)
-        size = sample.resolution(unit, steepest * sample.f_size)
-        change = program.variables("regression", "row_loss", f.size, unit=size)
-        for slope, offset in lines:
-            line = f * slope + (offset - self.value(sample.f, sample.y))
-            program.constrain("regression", "above_line", change - line, lower=0.0, unit=size)
-        return dot(sample.weights, change)
+        """Σ w·(the line that is highest at z = 0, + ξ), with ξ ≥ 0 and ξ ≥ each other's lead.
+
+        Near z = 0 few rows pass a kink, so most ξ stay at their bound and cost no pivot.
+        """
+        lines = [np.broadcast_arrays(*line, sample.f)[:2] for line in self.lines(sample.y)]
+        slopes, offsets = np.array(lines, float).transpose(1, 0, 2)
+        heights = slopes * sample.f + offsets
+        order = np.argsort(-heights, axis=0, kind="stable")
+        slopes, heights = (np.take_along_axis(part, order, 0) for part in (slopes, heights))
+        size = sample.resolution(unit, float(np.abs(slopes).max()) * sample.f_size)
+        step = dot(sample.design, z)
+        excess = program.variables("regression", "past_kink", step.size, lower=0.0, unit=size)
+        for slope, height in zip(slopes[1:] - slopes[0], heights[1:] - heights[0], strict=True):
+            body = excess - step * slope
+            program.constrain("regression", "above_line", body, lower=height, unit=size)
+        return dot((sample.weights * slopes[0]) @ sample.design, z) + dot(sample.weights, excess)
 
 
 class SmoothLoss(Loss):
