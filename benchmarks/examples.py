@@ -14,7 +14,7 @@ from tests.paper import EXAMPLES, known
 
 TOURS = [(7, 23_000, 23), (10, 23_000, 5)]  # nodes, training rows, c1
 LOSSES = [("logistic", 100_000), ("huber", 100_000), ("absolute", 2_000), ("hinge", 2_000)]
-LOSSES += [(loss, rows) for loss in ("ramp", "zero_one") for rows in (50, 100)]
+LOSSES += [(loss, rows) for loss in ("ramp", "zero_one") for rows in (25, 50)]
 
 
 def main(quick: bool) -> None:
@@ -64,9 +64,9 @@ def _repairman(nodes: int, rows: int, c1: float, cost: int) -> dict:
 
 
 def _loss(loss: str, rows: int) -> dict:
-    """A knapsack of 20 items and 4 features. A fifth or so of the labels are noise."""
-    rng, m = np.random.default_rng(0), knapsack(20, 0).model
-    X, X_new = rng.normal(size=(rows, 4)), rng.normal(size=(20, 4))
+    """A knapsack of 10 items and 4 features. A fifth or so of the labels are noise."""
+    rng, m = np.random.default_rng(0), knapsack(10, 0).model
+    X, X_new = rng.normal(size=(rows, 4)), rng.normal(size=(10, 4))
     y = X @ [1, -1, 0.5, 0] + rng.normal(size=rows)
     y = y if loss in ("huber", "absolute") else y > 0
     options = {"radius": 2, "fit_intercept": False} if loss in ("ramp", "zero_one") else {}

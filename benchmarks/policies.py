@@ -17,7 +17,7 @@ FULL = [
     (facilities, 20),
 ]
 QUICK = [(knapsack, 20), (network, 40), (transport, 4), (facilities, 3)]
-A_MINUTE = {"knapsack 200", "knapsack 2000", "network 1000"}  # the rest get a shorter limit
+A_MINUTE = {"knapsack 200", "network 1000"}  # the rest get a shorter limit
 
 
 def main(quick: bool) -> None:
@@ -80,7 +80,7 @@ def _convex(cases: list[Case], rise: float, quick: bool) -> dict:
             ratios.append(spent / seconds)
         row["CVXPY ÷ ours"] = median(ratios)
     seconds, result = runs[0]
-    budget = 0.2 if quick else 101 * seconds if rise < 0.1 else 3.0
+    budget = 0.2 if quick else min(101 * seconds, 40.0) if rise < 0.1 else 3.0
     spent, stopped, excess = _nelder_mead(cases[0], result, budget)
     ratio = f"{'' if stopped else 'over '}{spent / seconds:.0f}"
     return row | {"Nelder–Mead ÷ ours": ratio, "its excess then": f"{excess:.1e}"}

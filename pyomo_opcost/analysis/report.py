@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -46,7 +46,8 @@ def report(
     space, policy = search.space, search.policy
     verdict = verify(search, goal, point, outcome.bound)
     policies = [point.decision.x] if committed else _best_policies(search, point)
-    shown = [by_component(policy.columns, x) for x in policies if x is not None]
+    shown = _by_component(policy.columns, *(x for x in policies if x is not None))
+    labels = [label for forecast in space.forecasts for label in forecast.labels]
     value = policy.sense * point.value + 0.0
     if goal.is_extreme:
         objective = value
@@ -61,7 +62,7 @@ def report(
         bias=bias,
         c1=c1,
         fits=tuple(fitting.spec.fit(coefficients) for fitting, coefficients in pairs),
-        predictions=by_component([x for f in space.forecasts for x in f.labels], point.predictions),
+        predictions=_by_component(labels, point.predictions)[0],
         policy=shown[0] if shown else {},
         policy_value=value,
         alternatives=tuple(shown[1:]),
@@ -96,21 +97,21 @@ def warn_about(*results: Result) -> None:
             )
 
 
-def by_component(labels: Sequence[Label], values: Array) -> Values:
+def _by_component(labels: Sequence[Label], *vectors: Array) -> list[Values]:
     groups: dict[str, list[int]] = defaultdict(list)
     for place, (name, _) in enumerate(labels):
         groups[name].append(place)
-    return {
-        name: _entries(name, [labels[place][1] for place in places], values[places])
-        for name, places in groups.items()
-    }
-
-
-def _entries(name: str, indices: list[Hashable], values: Array) -> pd.Series[float] | float:
-    if indices == [None]:
-        return float(values[0])
-    widths = {len(index) if isinstance(index, tuple) else 0 for index in indices}
-    return pd.Series(values, pd.Index(indices, tupleize_cols=len(widths) == 1), name=name)
+    named: list[dict[str, pd.Series[float] | float]] = [{} for _ in vectors]
+    for name, places in groups.items():
+        indices = [labels[place][1] for place in places]
+        widths = {len(index) if isinstance(index, tuple) else 0 for index in indices}
+        index = None if indices == [None] else pd.Index(indices, tupleize_cols=len(widths) == 1)
+        for entries, vector in zip(named, vectors, strict=True):
+            values = vector[places]
+            entries[name] = (
+                float(values[0]) if index is None else pd.Series(values, index, name=name)
+            )
+    return list(named)
 
 
 def _best_policies(search: Search, point: Point) -> Sequence[Array | None]:

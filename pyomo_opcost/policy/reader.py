@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +27,9 @@ from pyomo_opcost.policy.terms import (
 )
 from pyomo_opcost.policy.units import choose_units
 from pyomo_opcost.program import Label, label_text
+
+# Pyomo joins a variable's own bound with its domain's by max() or min().
+_SIDES = {"_lower": (max, ex.MaxExpression, -INF), "_upper": (min, ex.MinExpression, INF)}
 
 
 def read_block(
@@ -148,8 +151,8 @@ class _Reader:
                 f"Var {variable.name} has the domain {variable.domain}, which is neither an "
                 "interval nor a range of integers. Model its values with binary variables."
             )
-        lower = max(self._bounds(variable, variable.lower, "_lower"), default=-INF)
-        upper = min(self._bounds(variable, variable.upper, "_upper"), default=INF)
+        lower = self._bound(variable, variable.lower, "_lower")
+        upper = self._bound(variable, variable.upper, "_upper")
         if integer:
             lower, upper = np.ceil(lower - 1e-9), np.floor(upper + 1e-9)
         if variable.fixed:
@@ -165,20 +168,20 @@ class _Reader:
             raise InfeasibleError(f"No value lies between the bounds of Var {variable.name}.")
         return lower, upper, integer
 
-    def _bounds(self, variable: Any, bound: Any, side: str) -> Iterator[float]:
-        # Pyomo joins a variable's own bound with its domain's by max() or min().
-        if isinstance(bound, ex.MaxExpression if side == "_lower" else ex.MinExpression):
-            for part in bound.args:
-                yield from self._bounds(variable, part, side)
-        elif bound is not None:
-            terms = self._terms(bound, variable)
-            if terms.keys() <= {CONSTANT}:
-                yield terms.get(CONSTANT, 0.0)
-            else:
-                name, index = self.directory.label(variable)
-                pair = (terms, self._terms(variable, variable))
-                left, right = pair if side == "_lower" else pair[::-1]
-                self._relate((name + side, index), left, right, -INF)
+    def _bound(self, variable: Any, bound: Any, side: str) -> float:
+        tighter, joined, loosest = _SIDES[side]
+        if bound is None:
+            return loosest
+        if isinstance(bound, joined):
+            return tighter(self._bound(variable, part, side) for part in bound.args)
+        terms = self._terms(bound, variable)
+        if terms.keys() <= {CONSTANT}:
+            return terms.get(CONSTANT, 0.0)
+        name, index = self.directory.label(variable)
+        pair = (terms, self._terms(variable, variable))
+        left, right = pair if side == "_lower" else pair[::-1]
+        self._relate((name + side, index), left, right, -INF)
+        return loosest
 
     def _assemble(self, objective: Terms, domains: Array, sizes: Array, sense: int) -> Policy:
         count, width, predictions = len(self._rows), len(domains), len(sizes)

@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 import pyomo.core.expr as ex
 import pyomo.environ as pyo
 from pyomo.common.numeric_types import native_numeric_types
+from pyomo.core.base.param import ParamData
+from pyomo.core.base.var import VarData
 
 NONE = -1
 Terms: TypeAlias = dict[tuple[int, int], float]
@@ -53,8 +55,13 @@ class Expander:
                 stack, named = list(named.values()), {}
             node, factor = stack.pop()
             kind = node.__class__
-            if kind in native_numeric_types or not hasattr(node, "is_expression_type"):
+            if kind is VarData and not node.fixed:  # most nodes are, so they skip the questions
+                key = self.column(node), NONE
+            elif kind in native_numeric_types or not hasattr(node, "is_expression_type"):
                 key, factor = CONSTANT, factor * _number(node)
+            elif kind is ex.MonomialTermExpression and _is_priced(*node.args):
+                (_, prediction), value = self._leaf(node.args[0])
+                key, factor = (self.column(node.args[1]), prediction), factor * value
             elif not node.is_expression_type():
                 key, value = self._leaf(node)
                 factor *= value
@@ -139,6 +146,11 @@ class Expander:
         if any(coef for key, coef in terms.items() if key != CONSTANT):
             raise NotBilinearError(whole)
         return terms.get(CONSTANT, 0.0)
+
+
+def _is_priced(weight: Any, variable: Any) -> bool:
+    """Whether a monomial is a Param times a free variable, as in most objectives."""
+    return weight.__class__ is ParamData and not variable.fixed
 
 
 def _number(value: Any) -> float:
