@@ -15,8 +15,8 @@ def block(language):
     return re.search(f"```{language}\n(.*?)```", PAGE, re.S)[1]
 
 
-def words(text):
-    return [float(word) if re.fullmatch(r"[0-9.]+", word) else word for word in text.split()]
+def words(text, number=float):
+    return [number(word) if re.fullmatch(r"[0-9.]+", word) else word for word in text.split()]
 
 
 def test_the_example_prints_what_the_page_shows(run):
@@ -24,7 +24,8 @@ def test_the_example_prints_what_the_page_shows(run):
     *files, (line, shown) = re.findall(r"\$ \S+ (.*)\n([^$]*)", block("console"))
     for name, text in files:
         write(name, text)
-    assert words(run(line, flags="").out) == pytest.approx(words(shown), rel=1e-4)
+    expected = words(shown, lambda word: pytest.approx(float(word), rel=1e-4))
+    assert words(run(line, flags="").out) == expected
 
 
 def test_the_page_and_the_help_have_the_same_flags(run):
