@@ -15,7 +15,7 @@ from pyomo_opcost.errors import SolverError
 from pyomo_opcost.program import Feature, StandardForm
 from pyomo_opcost.program.pyomo_model import scaled_to_pyomo
 from pyomo_opcost.solvers.base import Settings, Solution, Solver, Termination
-from pyomo_opcost.solvers.scip import SOS1_OPTIONS
+from pyomo_opcost.solvers.scip import SAFEGUARDS
 
 _Condition = pyo.TerminationCondition
 _CONVEX = {Feature.QUADRATIC_OBJECTIVE, Feature.QUADRATIC_ROW}
@@ -48,7 +48,7 @@ _FAMILIES: dict[str, tuple[set[Feature], str, str, dict[str, Any]]] = {
         _ANY,
         "limits/time",
         "limits/absgap",
-        {"display/verblevel": 0, "numerics/feastol": 1e-8, **SOS1_OPTIONS},
+        {"display/verblevel": 0, "numerics/feastol": 1e-8, **SAFEGUARDS},
     ),
     "baron": (_ANY - {Feature.SOS}, "MaxTime", "EpsA", {"EpsR": 0}),
     "highs": ({Feature.INTEGER}, "time_limit", "mip_abs_gap", {"mip_rel_gap": 0}),

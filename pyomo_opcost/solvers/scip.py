@@ -7,6 +7,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,14 +20,19 @@ from pyomo_opcost.solvers.base import Settings, Solution, Solver, Termination, u
 from pyomo_opcost.solvers.scip_tangents import add_epigraphs
 
 _TOLERANCE = 1e-8
-SOS1_OPTIONS = {
+SAFEGUARDS = {
+    # Branching alone: what SCIP infers from a pair with an unbounded variable can be wrong.
     "constraints/SOS1/sepafreq": -1,
     "constraints/SOS1/autocutsfromsos1": False,
     "constraints/SOS1/maxtightenbds": 0,
     "constraints/SOS1/implprop": False,
     "separating/disjunctive/freq": -1,
+    # Probing on aggregated variables cut off an optimum that lay just inside a bound.
+    "presolving/donotaggr": True,
+    "presolving/donotmultaggr": True,
+    "nlpi/ipopt/optfile": str(Path(__file__).with_name("ipopt.opt")),
 }
-"""Branching alone: what SCIP infers from a pair with an unbounded variable can be wrong."""
+"""Options that keep SCIP clear of its own faults, through whichever interface it runs."""
 _VERDICTS = {"infeasible": Termination.INFEASIBLE, "unbounded": Termination.UNBOUNDED}
 
 
@@ -90,10 +96,7 @@ def _configure(model: Any, settings: Settings) -> None:
     if not settings.tee:
         model.hideOutput()
     model.setParam("numerics/feastol", _TOLERANCE)
-    # Probing on aggregated variables cut off an optimum that lay just inside a bound.
-    model.setParam("presolving/donotaggr", True)
-    model.setParam("presolving/donotmultaggr", True)
-    for name, value in SOS1_OPTIONS.items():
+    for name, value in SAFEGUARDS.items():
         model.setParam(name, value)
     model.setParam("limits/absgap", settings.rel_gap / 5)
     # These take most of the time on programs with so few non-linear terms, and gain nothing.
