@@ -18,6 +18,7 @@ from pyomo_opcost.methods.search import Point
 from pyomo_opcost.policy.solver import OutOfTimeError
 
 _RETREATS = 8
+_QUICKLY_PROVED = 200  # variables and rows
 
 
 def c1_grid(call: Call, bias: str, loss_rise: float = 0.1, points: int = 21) -> Array:
@@ -49,19 +50,18 @@ def c1_grid(call: Call, bias: str, loss_rise: float = 0.1, points: int = 21) -> 
         top = 2 * _near_best(call, reached, point).rise / gain
     if not search.instance.is_convex(goal.side):
         for _ in range(_RETREATS):
-            priced = Goal.trade_off(goal.side, top)
-            reply = run(search, priced, make_plan(search, priced, call.method)).point
-            if reply is None or reply.rise <= 2 * goal.max_rise or search.settings.expired:
+            reply = _near_best(call, Goal.trade_off(goal.side, top), point)
+            if reply.rise <= 2 * goal.max_rise or search.settings.expired:
                 break
             top /= 2**0.5
     return np.linspace(0.0, top, int(points))
 
 
 def _near_best(call: Call, goal: Goal, start: Point) -> Point:
-    """A grid needs no proof, so a non-convex cell gets by with alternating."""
+    """A grid needs no proof, so a large non-convex cell gets by with alternating."""
     search = call.search
     plan = make_plan(search, goal, call.method)
-    if plan.method == TIGHTENING:
+    if plan.method == TIGHTENING and sum(search.policy.matrix.shape) > _QUICKLY_PROVED:
         alternate(search, goal, search.piece_at(start))
     else:
         run(search, goal, plan)

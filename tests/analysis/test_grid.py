@@ -3,6 +3,8 @@ import pyomo.environ as pyo
 import pytest
 
 import pyomo_opcost as oc
+from benchmarks import families
+from pyomo_opcost.solvers import scip
 from tests.analysis.cases import BIASES, POLICIES, capped_supply, make_case, suppliers
 
 
@@ -50,3 +52,12 @@ def test_an_integer_policy_gets_a_grid_that_crosses_its_steps():
 def test_bad_arguments_are_named(arguments):
     with pytest.raises(oc.DataError, match=next(iter(arguments))):
         capped_supply(20).c1_grid("optimistic", **arguments)
+
+
+def test_a_large_non_convex_cell_gets_its_grid_without_a_global_solve(monkeypatch):
+    monkeypatch.delattr(scip, "scip")
+    case = families.transport(15, 0)
+    top = case.problem().c1_grid("optimistic", loss_rise=0.05)[-1]
+    monkeypatch.undo()
+    result = case.problem().solve("optimistic", top)
+    assert result.loss / result.least_loss - 1 == pytest.approx(0.05, rel=0.2)
