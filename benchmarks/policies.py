@@ -52,11 +52,11 @@ def _excess(objective: float, result: oc.Result) -> float:
     return (objective - result.objective) / size
 
 
-def _summary(cases: list[Case], rise: float, runs: list[tuple[float, oc.Result]]) -> dict:
+def _summary(cases: list[Case], runs: list[tuple[float, oc.Result]]) -> dict:
     pairs = list(zip(cases, runs, strict=False))
     return {
         "policy": cases[0].name,
-        "loss rise": f"{rise:.0%}",
+        "loss rise": f"{median(result.loss / result.least_loss - 1 for _, result in runs):.0%}",
         "seconds": median(seconds for seconds, _ in runs),
         "plain solves": median(seconds / case.data["plain"] for case, (seconds, _) in pairs),
     }
@@ -71,7 +71,7 @@ def _nelder_mead(case: Case, result: oc.Result, seconds: float) -> tuple[float, 
 def _convex(cases: list[Case], rise: float, quick: bool) -> dict:
     runs = [_ours(case, case.convex_bias, rise) for case in cases]
     assert all(result.status == "optimal" for _, result in runs)
-    row = _summary(cases, rise, runs)
+    row = _summary(cases, runs)
     if cases[0].data.keys() & {"tails", "supply"}:
         ratios = []
         for case, (seconds, result) in zip(cases, runs, strict=True):
@@ -87,7 +87,7 @@ def _convex(cases: list[Case], rise: float, quick: bool) -> dict:
 
 
 def _nonconvex(cases: list[Case], rise: float, quick: bool) -> dict:
-    runs, limit = [], 60.0 if cases[0].name in A_MINUTE else 20.0
+    runs, limit = [], 60.0 if cases[0].name in A_MINUTE else 15.0
     for case in cases:
         runs.append(_ours(case, case.nonconvex_bias, rise, limit))
         if runs[-1][1].status != "optimal" or runs[-1][0] > 10:
@@ -97,7 +97,7 @@ def _nonconvex(cases: list[Case], rise: float, quick: bool) -> dict:
     bound = peers.plain_bilinear(cases[0], result.c1, 0.5 if quick else 5.0)
     assert _excess(bound, result) <= 1e-5, "SCIP's bound lies above our solution"
     excess = _nelder_mead(cases[0], result, 0.2 if quick else 3.0)[2]
-    return _summary(cases, rise, runs) | {
+    return _summary(cases, runs) | {
         "proved": f"{proved} of {len(runs)}",
         "worst gap": f"{max(result.gap for _, result in runs):.1e}",
         "plain SCIP's gap at 5 s": f"{-_excess(bound, result):.1e}",

@@ -1,6 +1,7 @@
 """Calls that would take hours, through each solver. Each entry prepares one, and returns it."""
 
 import os
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -66,9 +67,13 @@ ENDLESS = {
 def ctrl_c_after(seconds):
     """From another process, as from a terminal: a solver may be holding the interpreter's lock."""
     code = f"import os, time; print(flush=True); time.sleep({seconds}); os.kill({os.getpid()}, 2)"
+    # A shell starts its background jobs with SIGINT ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as keyboard:
         keyboard.stdout.readline()
         try:
             yield
         finally:
             keyboard.kill()
+            left = signal.signal(signal.SIGINT, before)
+            assert left is signal.default_int_handler, "the call left its own handler behind"

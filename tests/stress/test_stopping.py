@@ -3,8 +3,6 @@
 These only tell stopping from hanging. `python -m benchmarks stopping` measures the overrun.
 """
 
-import signal
-
 import pytest
 
 import pyomo_opcost as oc
@@ -28,10 +26,9 @@ def test_a_time_limit_ends_the_call_and_says_so(name, recwarn):
 @pytest.mark.filterwarnings("ignore::pyomo_opcost.OpCostWarning")
 @pytest.mark.parametrize("name", ENDLESS)
 def test_ctrl_c_raises_keyboard_interrupt(name):
-    work, handler = ENDLESS[name](), signal.getsignal(signal.SIGINT)
+    work = ENDLESS[name]()
     with pytest.raises(KeyboardInterrupt), ctrl_c_after(0.3):
         work(time_limit=1000)
-    assert signal.getsignal(signal.SIGINT) is handler
 
 
 @pytest.mark.parametrize("bias", [None, *cases.BIASES])
