@@ -17,7 +17,7 @@ lint: .venv/.test .venv/.lint
 	$(BIN)/lint-imports
 
 bench: .venv/.test
-	$(BIN)/python -m benchmarks
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -17,7 +17,7 @@ FULL = [
     (facilities, 20),
 ]
 QUICK = [(knapsack, 20), (network, 40), (transport, 4), (facilities, 3)]
-A_MINUTE = {"knapsack 200", "network 1000"}  # the rest get a shorter limit
+A_MINUTE = {"knapsack 200", "knapsack 2000", "network 1000"}  # the rest get a shorter limit
 
 
 def main(quick: bool) -> None:
@@ -68,38 +68,50 @@ def _nelder_mead(case: Case, result: oc.Result, seconds: float) -> tuple[float, 
     return spent, stopped, _excess(objective, result)
 
 
+def _cvxpy(case: Case, result: oc.Result) -> float:
+    """Its time over ours. Short runs are noisy, so the two take turns for up to a second."""
+    ratios, total = [], 0.0
+    while total < 1 and len(ratios) < 9:
+        spent, objective = timed(peers.by_hand, case, result.c1)
+        assert abs(_excess(objective, result)) < 1e-5, "CVXPY disagrees"
+        ratios.append(spent / timed(lambda: case.problem().solve(result.bias, result.c1))[0])
+        total += spent
+    return median(ratios)
+
+
 def _convex(cases: list[Case], rise: float, quick: bool) -> dict:
     runs = [_ours(case, case.convex_bias, rise) for case in cases]
     assert all(result.status == "optimal" for _, result in runs)
     row = _summary(cases, runs)
     if cases[0].data.keys() & {"tails", "supply"}:
-        ratios = []
-        for case, (seconds, result) in zip(cases, runs, strict=True):
-            spent, objective = timed(peers.by_hand, case, result.c1)
-            assert abs(_excess(objective, result)) < 1e-5, "CVXPY disagrees"
-            ratios.append(spent / seconds)
-        row["CVXPY ÷ ours"] = median(ratios)
+        row["CVXPY ÷ ours"] = median(map(_cvxpy, cases, (result for _, result in runs)))
+    if rise > 0.1:
+        return row
     seconds, result = runs[0]
-    budget = 0.2 if quick else min(101 * seconds, 40.0) if rise < 0.1 else 3.0
+    budget = 0.2 if quick else min(101 * seconds, 40.0)
     spent, stopped, excess = _nelder_mead(cases[0], result, budget)
     ratio = f"{'' if stopped else 'over '}{spent / seconds:.0f}"
     return row | {"Nelder–Mead ÷ ours": ratio, "its excess then": f"{excess:.1e}"}
 
 
 def _nonconvex(cases: list[Case], rise: float, quick: bool) -> dict:
-    runs, limit = [], 60.0 if cases[0].name in A_MINUTE else 15.0
+    runs, limit = [], 60.0 if cases[0].name in A_MINUTE else 10.0
     for case in cases:
         runs.append(_ours(case, case.nonconvex_bias, rise, limit))
         if runs[-1][1].status != "optimal" or runs[-1][0] > 10:
             break  # a slow row is measured once
     proved, result = sum(result.status == "optimal" for _, result in runs), runs[0][1]
     assert proved or not quick
+    row = _summary(cases, runs) | {
+        "proved": f"{proved} of {len(runs)}",
+        "worst gap": f"{max(result.gap for _, result in runs):.1e}",
+    }
+    if not proved and rise > 0.1:
+        return row  # the peers have failed at 5% already, and take minutes to set up
     bound = peers.plain_bilinear(cases[0], result.c1, 0.5 if quick else 5.0)
     assert _excess(bound, result) <= 1e-5, "SCIP's bound lies above our solution"
     excess = _nelder_mead(cases[0], result, 0.2 if quick else 3.0)[2]
-    return _summary(cases, runs) | {
-        "proved": f"{proved} of {len(runs)}",
-        "worst gap": f"{max(result.gap for _, result in runs):.1e}",
+    return row | {
         "plain SCIP's gap at 5 s": f"{-_excess(bound, result):.1e}",
         "Nelder–Mead's excess at 3 s": f"{excess:.1e}",
     }
