@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pyomo_opcost.arrays import INF
 from pyomo_opcost.errors import DataError, UnsupportedModelError, listing
 from pyomo_opcost.formulations import FORMULATIONS, Formulation, Goal
 from pyomo_opcost.formulations.duality import DUALITY
@@ -13,6 +14,7 @@ from pyomo_opcost.formulations.envelope import ENVELOPE
 from pyomo_opcost.methods.search import Search
 from pyomo_opcost.methods.slopes import has_bounded_slopes
 from pyomo_opcost.policy import Cell
+from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.program import Feature, label_text
 from pyomo_opcost.solvers import SOLVERS, choose_solver
 
@@ -58,11 +60,7 @@ def make_plan(search: Search, goal: Goal, method: str | None) -> Plan:
 def formulations_for(search: Search, side: int) -> list[Formulation]:
     """Those that are exact here, the plainest first."""
     usable = [f for f in FORMULATIONS if f.accepts(search.instance, side)]
-    if (
-        DUALITY in usable
-        and search.policy.cell is Cell.RHS
-        and not has_bounded_slopes(search, side)
-    ):
+    if DUALITY in usable and search.policy.cell is Cell.RHS and not _slopes_allow(search, side):
         usable.remove(DUALITY)
     if not usable:
         cross, policy = search.policy.cross, search.policy
@@ -86,4 +84,14 @@ def _default(search: Search, goal: Goal, names: list[str], *, ours: bool) -> str
 
 def _can_tighten(search: Search, side: int) -> bool:
     space = search.space
-    return space.is_quadratic and not space.links and has_bounded_slopes(search, side)
+    return space.is_quadratic and not space.links and _slopes_allow(search, side)
+
+
+def _slopes_allow(search: Search, side: int) -> bool:
+    """On a large policy this can use up the time. Then no method starts, so any plan will do."""
+    if search.settings.deadline < INF and search.instance.family(side) is not None:
+        _ = search.nominal  # an answer to fall back on
+    try:
+        return has_bounded_slopes(search, side)
+    except OutOfTimeError:
+        return True

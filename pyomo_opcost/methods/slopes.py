@@ -13,6 +13,8 @@ from pyomo_opcost.policy.variants import relaxed
 from pyomo_opcost.regression import Box
 from pyomo_opcost.solvers import Settings, Termination
 
+_GRACE = 0.1  # leaves most of the usual grace for finding an answer
+
 
 def slopes_in_z(search: Search, side: int) -> Box | None:
     """For a W that is the least of its pieces: a box around their gradients in z."""
@@ -47,7 +49,7 @@ def exposure_range(policy: Policy, directions: Array | Sparse, settings: Setting
         size = float(np.abs(cost).max())
         for end, sign in enumerate((1.0, -1.0) if size else ()):
             model.set_cost(sign * cost / size)
-            found = model.solve(settings.auxiliary().with_grace())
+            found = model.solve(settings.auxiliary().with_grace(_GRACE))
             if found.termination is Termination.STOPPED:
                 raise OutOfTimeError
             least = -INF if found.x is None else found.bound

@@ -3,9 +3,13 @@
 These only tell stopping from hanging. `python -m benchmarks stopping` measures the overrun.
 """
 
+import time
+
 import pytest
 
 import pyomo_opcost as oc
+from pyomo_opcost.methods import slopes
+from pyomo_opcost.policy.solver import OutOfTimeError
 from tests.stress import cases
 from tests.stress.endless import ENDLESS, ctrl_c_after
 
@@ -55,6 +59,31 @@ def test_a_call_cut_short_brackets_the_optimum_and_spoils_nothing(cell, bias):
         assert result.bound <= best.objective + 1e-9
         assert result.objective >= best.bound - 1e-9
     assert problem.solve(bias, 3.0).objective == best.objective
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda problem, bias, **limit: problem.solve(bias, 3.0, **limit),
+        lambda problem, bias, **limit: problem.sweep(bias, [3.0], **limit)[0],
+        lambda problem, bias, **limit: getattr(problem.cost_range(loss_slack=1, **limit), bias),
+    ],
+    ids=["solve", "sweep", "cost_range"],
+)
+@pytest.mark.parametrize(("cell", "bias"), [("supply", "pessimistic"), ("blend", "optimistic")])
+def test_a_limit_that_ends_while_the_method_is_chosen_still_gives_an_answer(
+    cell, bias, ask, monkeypatch
+):
+    def too_slow(policy, directions, settings):
+        time.sleep(settings.seconds_left)
+        raise OutOfTimeError
+
+    problem = cases.problem(cell)
+    monkeypatch.setattr(slopes, "exposure_range", too_slow)
+    with pytest.warns(oc.OpCostWarning, match="Time ran out|No proved answer"):
+        result = ask(problem, bias, time_limit=0.2)
+    assert (result.status, result.gap) == ("time_limit", float("inf"))
+    assert result.loss > result.least_loss
 
 
 def test_a_long_log_is_printed_without_blocking(capfd):
