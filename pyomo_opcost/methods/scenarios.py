@@ -66,8 +66,10 @@ class Scenarios:
                 self._policy.lower,
                 self._policy.upper,
             )
-            safe = self._protect_rows(x)
-            point = self._worst_point(x + 0.0)
+            try:
+                safe, point = self._protect_rows(x), self._worst_point(x + 0.0)
+            except OutOfTimeError:
+                break
             if safe and (best is None or point.value < best.value):
                 best = point
             known = max(self._policy.value(x, y) for y in self._objectives)
@@ -81,6 +83,9 @@ class Scenarios:
             ):
                 break
             self.add_objective(point.predictions)
+        fitted = search.nominal.decision.x
+        if best is None and fitted is not None and not self._policy.predicted_rows.any():
+            return Outcome(self._worst_point(fitted), bound, "highs")  # any policy is safe here
         return Outcome(best, bound, solver)
 
     def master(self) -> Program:
@@ -109,7 +114,7 @@ class Scenarios:
     def _worst(self, gradient: Array) -> tuple[Array, float]:
         """The good model that maximises gradient·ŷ, and an upper bound on that maximum."""
         search = self._search
-        if not (gradient @ np.abs(search.space.design)).any() and not gradient.any():
+        if not gradient.any():
             return search.nominal.z, 0.0
         settings = replace(
             search.settings.auxiliary().with_grace(), rel_gap=search.settings.rel_gap / 100
@@ -138,23 +143,32 @@ class Scenarios:
         """Add each row's worst model where `x` breaks it. True if it breaks none."""
         policy, safe = self._policy, True
         gradients, constant = policy.row_gradients(x), policy.matrix @ x
+        rows, shifts = [], []
         for i in np.flatnonzero(policy.predicted_rows & ~self._settled).tolist():
-            gradient = gradients[[i]].toarray()[0]
+            if self._search.settings.with_grace().expired:
+                raise OutOfTimeError
+            span, gradient = slice(*gradients.indptr[i : i + 2]), np.zeros(gradients.shape[1])
+            gradient[gradients.indices[span]] = gradients.data[span]
             # Without products, a row's worst model does not depend on the policy.
             self._settled[i] = i not in policy.cross.row
             for sign, limit in ((1.0, policy.row_upper[i]), (-1.0, -policy.row_lower[i])):
                 if limit == INF:
                     continue
                 z, most = self._worst(sign * gradient)
+                y = self._search.space.predictions(z)
                 broken = sign * constant[i] + most - limit > _ROW_TOLERANCE * (
                     policy.units.row[i] + abs(most)
                 )
-                if broken or self._settled[i]:
-                    y = self._search.space.predictions(z)
+                if self._settled[i]:
+                    rows.append(i)
+                    shifts.append(gradient @ y)
+                elif broken:
                     self._rows.append(
                         (np.array([i]), policy.matrix_at(y)[[i]], policy.row_slope[[i]] @ y)
                     )
                 safe &= not broken
+        if rows:
+            self._rows.append((np.array(rows), policy.matrix[rows], np.array(shifts)))
         return safe
 
     def _no_robust_policy(self) -> InfeasibleError:

@@ -106,4 +106,4 @@ class OutOfTimeError(SolverError):
     """A limit came before any answer."""
 
     def __init__(self, message: str = "") -> None:
-        super().__init__(message or "No feasible policy was found in time. Raise `time_limit`.")
+        super().__init__(message or "Time ran out before there was an answer. Raise `time_limit`.")

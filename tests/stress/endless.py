@@ -1,4 +1,4 @@
-"""Calls that would take hours, through each solver. Each entry prepares one, and returns it."""
+"""Calls that would take long, through each solver. Each entry prepares one, and returns it."""
 
 import os
 import signal
@@ -29,6 +29,10 @@ def _hard_proof(family, size, **options):
     return prepare
 
 
+def _many_rows():
+    return partial(families.network(20_000, 0).problem().robust, relative_slack=0.05)
+
+
 def _hard_fit():
     rng = np.random.default_rng(0)
     X, labels = rng.normal(size=(600, 8)), rng.integers(0, 2, 600)
@@ -50,6 +54,7 @@ ENDLESS = {
     "cost_range": _hard_policy("cost_range", relative_slack=0.1),
     "budget": _hard_policy("budget", at_least=1000),
     "robust": _hard_policy("robust", relative_slack=0.1),
+    "robust, many rows": _many_rows,
     "sweep": _hard_policy("sweep", "pessimistic", np.linspace(0, 1, 30)),
     "breakpoints": _hard_policy("breakpoints", "pessimistic", 5.0),
     "c1_grid": _hard_policy("c1_grid", "pessimistic"),

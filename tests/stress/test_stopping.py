@@ -86,6 +86,14 @@ def test_a_limit_that_ends_while_the_method_is_chosen_still_gives_an_answer(
     assert result.loss > result.least_loss
 
 
+def test_a_robust_call_cut_short_gives_the_fitted_policy_and_its_worst_case():
+    problem = cases.declare(cases.market_split())
+    with pytest.warns(oc.OpCostWarning, match="Time ran out"):
+        result = problem.robust(relative_slack=0.1, time_limit=0.3)
+    assert result.status == "time_limit"
+    assert result.loss == pytest.approx(1.1 * result.least_loss)
+
+
 def test_a_long_log_is_printed_without_blocking(capfd):
     with pytest.warns(oc.OpCostWarning, match="Time ran out"):
         ENDLESS["KKT on SCIP"]()(
