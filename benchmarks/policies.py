@@ -23,12 +23,14 @@ A_MINUTE = {"knapsack 200", "knapsack 2000", "network 1000"}  # the rest get a s
 def main(quick: bool) -> None:
     peers.plain_solve(_loaded(knapsack(5, 0)))  # imports are not part of any solve
     peers.by_hand(network(40, 0), 1.0)
-    for title, row in (("Convex cells", _convex), ("Non-convex cells", _nonconvex)):
-        rows = []
-        for family, size in QUICK if quick else FULL:
-            cases = [_loaded(family(size, seed)) for seed in range(1 if quick else 3)]
-            rows += [row(cases, rise, quick) for rise in ((0.05,) if quick else (0.05, 0.3))]
-        print_table(title, rows)
+    convex, nonconvex = [], []
+    for family, size in QUICK if quick else FULL:
+        cases = [_loaded(family(size, seed)) for seed in range(1 if quick else 3)]
+        for rise in (0.05,) if quick else (0.05, 0.3):
+            convex.append(_convex(cases, rise, quick))
+            nonconvex.append(_nonconvex(cases, rise, quick))
+    print_table("Convex cells", convex)
+    print_table("Non-convex cells", nonconvex)
 
 
 def _loaded(case: Case) -> Case:
@@ -88,7 +90,7 @@ def _convex(cases: list[Case], rise: float, quick: bool) -> dict:
     if rise > 0.1:
         return row
     seconds, result = runs[0]
-    budget = 0.2 if quick else min(101 * seconds, 40.0)
+    budget = 0.2 if quick else 101 * seconds if seconds < 0.75 else 10.0
     spent, stopped, excess = _nelder_mead(cases[0], result, budget)
     ratio = f"{'' if stopped else 'over '}{spent / seconds:.0f}"
     return row | {"Nelder–Mead ÷ ours": ratio, "its excess then": f"{excess:.1e}"}
