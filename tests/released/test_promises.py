@@ -1,0 +1,85 @@
+"""Programs written against a release keep working, and what they stored keeps opening."""
+
+import json
+import pickle
+from pathlib import Path
+
+import pytest
+
+import pyomo_opcost as oc
+from tests.cli import desk
+from tests.released import surface
+from tests.stress import cases
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/signatures.json"))
+pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+
+
+def read(release, name):
+    return json.loads((release / f"{name}.json").read_bytes())
+
+
+def test_every_name_and_call_is_still_accepted(release):
+    now = surface.signatures()
+    for name, old in read(release, "signatures").items():
+        assert name in now
+        if old is None:
+            continue
+        assert [parameter for parameter in old if parameter not in now[name]] == [], name
+        positional = [parameter for parameter in old if "POSITIONAL" in parameter[1]]
+        assert now[name][: len(positional)] == positional, name
+        added = [parameter for parameter in now[name] if parameter not in old]
+        assert all(default or "VAR" in kind for _, kind, default in added), name
+
+
+def test_every_flag_is_still_accepted(release):
+    now, released = surface.flags(), read(release, "flags")
+    for flag, (count, default, choices, required) in released.items():
+        assert now[flag][:2] == [count, default], flag
+        assert set(choices) <= set(now[flag][2]), flag
+        assert now[flag][3] <= required, flag
+    commands = {flag.split()[0] for flag in released}
+    added = [flag for flag in now if flag not in released and flag.split()[0] in commands]
+    assert not [flag for flag in added if now[flag][3]]
+
+
+@pytest.mark.parametrize(
+    ("method", "cell", "bias"),
+    [
+        ("tightening", "knapsack", "optimistic"),
+        ("joint", "knapsack", "optimistic"),
+        ("cuts", "knapsack", "pessimistic"),
+        ("duality", "supply", "pessimistic"),
+        ("kkt", "supply", "pessimistic"),
+        ("bilevel", "trucks", "pessimistic"),
+    ],
+)
+def test_every_method_is_still_accepted(release, method, cell, bias):
+    result = cases.problem(cell).solve(bias, 0.5, method=method)
+    assert (result.method, result.status) == (method, "optimal")
+
+
+def leaves(data):
+    if isinstance(data, dict):
+        data = list(data.items())
+    return [leaf for x in data for leaf in leaves(x)] if isinstance(data, list | tuple) else [data]
+
+
+def test_every_pickle_opens_whole(release):
+    objects = pickle.loads((release / "objects.pickle").read_bytes())
+    for name, old in read(release, "contents").items():
+        again = pickle.loads(pickle.dumps(objects[name]))
+        expected = [pytest.approx(x, rel=2e-5) if isinstance(x, float) else x for x in leaves(old)]
+        assert leaves(surface.content(again)) == expected, name
+        assert repr(again)
+    objects["result"].load(m := cases.block("knapsack"))
+    assert m.goal() == pytest.approx(objects["result"].policy_value)
+
+
+@pytest.mark.parametrize("command", surface.COMMANDS)
+def test_every_json_file_predicts_what_it_saved(release, command):
+    for result in read(release, command)["results"]:
+        if "error" not in result:
+            fit = oc.Fit.from_json(release / f"{command}.json", result=result["name"])
+            saved = [entry["value"] for entry in result["predictions"]["price"]]
+            assert list(fit.predict(desk.FOR_SALE)) == pytest.approx(saved, rel=1e-12)
