@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from pyomo_opcost.analysis.sweep import Sweep
+from pyomo_opcost.display.plots import plot_cost_ranges
 from pyomo_opcost.errors import (
     DataError,
     InfeasibleError,
@@ -13,7 +14,6 @@ from pyomo_opcost.errors import (
     UnboundedError,
     UnsupportedModelError,
 )
-from pyomo_opcost.plots import plot_cost_ranges
 from pyomo_opcost.problem import Problem
 from pyomo_opcost.regression import Prediction, Regression
 from pyomo_opcost.regression.cross_validation import RegressionCV

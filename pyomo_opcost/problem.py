@@ -9,14 +9,15 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from pyomo_opcost.analysis import breakpoints, budget, cost_range, grid, model, robust, solve, sweep
+from pyomo_opcost.analysis import breakpoints, budget, cost_range, grid, robust, solve, sweep
 from pyomo_opcost.analysis.call import Call, Options, side_of
 from pyomo_opcost.analysis.declaration import declare
 from pyomo_opcost.analysis.halfspaces import halfspaces
 from pyomo_opcost.analysis.report import warn_about
 from pyomo_opcost.arrays import Array
 from pyomo_opcost.errors import DataError
-from pyomo_opcost.export import file_format, write_program
+from pyomo_opcost.export import model
+from pyomo_opcost.export.files import file_format, write_program
 from pyomo_opcost.formulations import Goal
 from pyomo_opcost.program import Program
 from pyomo_opcost.program.pyomo_model import to_pyomo

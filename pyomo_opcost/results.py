@@ -12,10 +12,10 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import pandas as pd
 
-from pyomo_opcost.data import Table, column, numeric_column
-from pyomo_opcost.encoding import Encoding
 from pyomo_opcost.errors import DataError, listing
 from pyomo_opcost.saved import read_fit
+from pyomo_opcost.tables.data import Table, column, numeric_column
+from pyomo_opcost.tables.encoding import Encoding
 
 Values: TypeAlias = "dict[str, pd.Series[float] | float]"
 

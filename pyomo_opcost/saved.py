@@ -12,9 +12,9 @@ from typing import Any
 
 import pandas as pd
 
-from pyomo_opcost.data import number
-from pyomo_opcost.encoding import Encoding
 from pyomo_opcost.errors import DataError, listing
+from pyomo_opcost.tables.data import number
+from pyomo_opcost.tables.encoding import Encoding
 
 FORMAT, VERSION = "pyomo-opcost", 1
 

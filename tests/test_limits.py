@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from pyomo_opcost import limits
 from pyomo_opcost.regression.losses import LOSSES
+from pyomo_opcost.tables import limits
 
 
 def test_the_page_lists_each_limit_and_no_other():

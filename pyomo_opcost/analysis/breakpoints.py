@@ -14,7 +14,6 @@ import pandas as pd
 
 from pyomo_opcost.analysis.call import Call, side_of
 from pyomo_opcost.arrays import Array, Mask
-from pyomo_opcost.data import number
 from pyomo_opcost.errors import UnsupportedModelError, warn
 from pyomo_opcost.formulations import Goal
 from pyomo_opcost.methods.plan import make_plan
@@ -24,6 +23,7 @@ from pyomo_opcost.methods.verify import verify
 from pyomo_opcost.policy import Cell
 from pyomo_opcost.program import label_text
 from pyomo_opcost.results import Status
+from pyomo_opcost.tables.data import number
 
 _WIDTH = 1e-8
 _MERGED = 1e-6

@@ -5,7 +5,6 @@ from __future__ import annotations
 from pyomo_opcost.analysis.call import Call
 from pyomo_opcost.analysis.solve import answer
 from pyomo_opcost.arrays import INF
-from pyomo_opcost.data import exactly_one, number
 from pyomo_opcost.errors import InfeasibleError, OpCostError
 from pyomo_opcost.formulations import Goal
 from pyomo_opcost.methods.plan import Plan, make_plan
@@ -14,6 +13,7 @@ from pyomo_opcost.methods.run import LADDER, run
 from pyomo_opcost.methods.search import Search
 from pyomo_opcost.policy import Policy
 from pyomo_opcost.results import Result
+from pyomo_opcost.tables.data import exactly_one, number
 
 
 def budget_goal(policy: Policy, at_most: float | None, at_least: float | None) -> Goal:

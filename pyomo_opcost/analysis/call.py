@@ -8,11 +8,11 @@ from typing import Any, TypedDict
 
 from pyomo_opcost.analysis.declaration import Declaration
 from pyomo_opcost.arrays import INF
-from pyomo_opcost.data import number
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.formulations import OPTIMISTIC, PESSIMISTIC
 from pyomo_opcost.methods.search import Search
 from pyomo_opcost.solvers import Settings
+from pyomo_opcost.tables.data import number
 
 SIDES = {"optimistic": OPTIMISTIC, "pessimistic": PESSIMISTIC}
 

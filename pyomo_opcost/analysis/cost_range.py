@@ -10,7 +10,6 @@ from pyomo_opcost.analysis.call import Call, bias_of
 from pyomo_opcost.analysis.report import Warned, report
 from pyomo_opcost.analysis.solve import answer, sequential
 from pyomo_opcost.arrays import INF
-from pyomo_opcost.data import exactly_one, number
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.formulations import OPTIMISTIC, PESSIMISTIC, Goal
 from pyomo_opcost.formulations.duality import DUALITY
@@ -22,8 +21,9 @@ from pyomo_opcost.policy.diagnosis import conflict
 from pyomo_opcost.policy.intervals import safe_value
 from pyomo_opcost.policy.variants import elastic
 from pyomo_opcost.regression import Space
-from pyomo_opcost.regression.support import enclose
+from pyomo_opcost.regression.sets.support import enclose
 from pyomo_opcost.results import CostRange, Result
+from pyomo_opcost.tables.data import exactly_one, number
 
 
 def slack_of(

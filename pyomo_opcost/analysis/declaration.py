@@ -11,7 +11,6 @@ import numpy as np
 from pyomo_opcost.arrays import Array, typical
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.formulations import Instance
-from pyomo_opcost.limits import check_design
 from pyomo_opcost.policy import Policy, read_block
 from pyomo_opcost.policy.components import Directory
 from pyomo_opcost.regression import Prediction, Space
@@ -19,6 +18,7 @@ from pyomo_opcost.regression.nominal import best_fit
 from pyomo_opcost.regression.regression import Specification
 from pyomo_opcost.regression.space import Forecast
 from pyomo_opcost.solvers import Settings
+from pyomo_opcost.tables.limits import check_design
 
 
 @dataclass

@@ -6,16 +6,16 @@ import numpy as np
 
 from pyomo_opcost.analysis.call import Call, side_of
 from pyomo_opcost.arrays import Array
-from pyomo_opcost.data import number
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.formulations import Goal
-from pyomo_opcost.limits import MOST_POINTS, within_limit
 from pyomo_opcost.methods.incumbent import alternate
 from pyomo_opcost.methods.multiplier import matching_c1
 from pyomo_opcost.methods.plan import TIGHTENING, make_plan
 from pyomo_opcost.methods.run import run
 from pyomo_opcost.methods.search import Point
 from pyomo_opcost.policy.solver import OutOfTimeError
+from pyomo_opcost.tables.data import number
+from pyomo_opcost.tables.limits import MOST_POINTS, within_limit
 
 _RETREATS = 8
 _QUICKLY_PROVED = 200  # variables and rows

@@ -27,13 +27,13 @@ from scipy.optimize import brentq
 from pyomo_opcost.analysis.budget import target_text
 from pyomo_opcost.analysis.call import Call
 from pyomo_opcost.arrays import INF, Array
-from pyomo_opcost.data import number
 from pyomo_opcost.errors import UnsupportedModelError, warn
 from pyomo_opcost.formulations import OPTIMISTIC, Goal, Piece
 from pyomo_opcost.policy import Cell, Policy, PolicySolver
 from pyomo_opcost.policy.diagnosis import no_best_policy
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.policy.variants import elastic, recession, relaxed
+from pyomo_opcost.tables.data import number
 
 _CONVEX_LINKS = ("square", "softplus")
 _MOST_LISTED = 4096

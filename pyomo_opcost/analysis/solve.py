@@ -5,7 +5,6 @@ from __future__ import annotations
 from pyomo_opcost.analysis.call import Call, bias_of, side_of
 from pyomo_opcost.analysis.report import Warned, report
 from pyomo_opcost.arrays import INF
-from pyomo_opcost.data import number
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.formulations import OPTIMISTIC, Goal
 from pyomo_opcost.formulations.bilevel import BILEVEL, MARGIN
@@ -16,6 +15,7 @@ from pyomo_opcost.methods.search import Outcome, Point, Search
 from pyomo_opcost.policy import Cell
 from pyomo_opcost.results import Explanation, Result
 from pyomo_opcost.solvers import choose_solver
+from pyomo_opcost.tables.data import number
 
 _EDGE = Warned(
     "This model lies on the edge of those under which some policy is feasible, so that edge, and "

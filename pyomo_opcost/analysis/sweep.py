@@ -18,12 +18,12 @@ from pyomo_opcost.analysis.declaration import Declaration
 from pyomo_opcost.analysis.report import warn_of_notes
 from pyomo_opcost.analysis.solve import solve, trade_off
 from pyomo_opcost.arrays import INF
+from pyomo_opcost.display.plots import plot_sweep
 from pyomo_opcost.errors import DataError, OpCostError, listing, warn
-from pyomo_opcost.limits import MOST_POINTS
 from pyomo_opcost.methods.plan import make_plan
-from pyomo_opcost.plots import plot_sweep
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.results import Printable, Result, Status, Values
+from pyomo_opcost.tables.limits import MOST_POINTS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -15,14 +15,14 @@ from typing import Any
 
 from pyomo_opcost.cli import report
 from pyomo_opcost.cli.arguments import Request, make_parser, requests
-from pyomo_opcost.cli.cells import Layout, split_source
 from pyomo_opcost.cli.document import to_json
-from pyomo_opcost.cli.labels import as_frame, param_labels
+from pyomo_opcost.cli.files.cells import Layout, split_source
+from pyomo_opcost.cli.files.labels import as_frame, param_labels
+from pyomo_opcost.cli.files.sheet import Sheet
 from pyomo_opcost.cli.learner import Learner
 from pyomo_opcost.cli.model_file import find_param, load_model, split_model
-from pyomo_opcost.cli.sheet import Sheet
 from pyomo_opcost.errors import DataError, OpCostError, OpCostWarning
-from pyomo_opcost.export import file_format, whole_file
+from pyomo_opcost.export.files import file_format, whole_file
 from pyomo_opcost.problem import Problem
 from pyomo_opcost.regression import Prediction
 from pyomo_opcost.results import Status

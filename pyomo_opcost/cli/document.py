@@ -12,9 +12,9 @@ import pandas as pd
 
 from pyomo_opcost.analysis.sweep import Failure
 from pyomo_opcost.cli.learner import Learner
-from pyomo_opcost.encoding import label_text
 from pyomo_opcost.results import Fit, Result, Values
 from pyomo_opcost.saved import FORMAT, VERSION
+from pyomo_opcost.tables.encoding import label_text
 
 _FIELDS = (
     *("question", "bias", "c1", "status", "policy_value", "loss", "least_loss", "objective"),

@@ -10,14 +10,14 @@ from typing import Any
 import pandas as pd
 
 from pyomo_opcost.cli.arguments import Request
-from pyomo_opcost.cli.numbers import not_numbers
-from pyomo_opcost.cli.sheet import ROW_LABELS, Sheet, key, where
-from pyomo_opcost.encoding import Encoding, spelling
+from pyomo_opcost.cli.files.numbers import not_numbers
+from pyomo_opcost.cli.files.sheet import ROW_LABELS, Sheet, key, where
 from pyomo_opcost.errors import DataError, listing, warn
-from pyomo_opcost.limits import MOST_FEATURES
 from pyomo_opcost.regression import Regression
 from pyomo_opcost.regression.cross_validation import RegressionCV
 from pyomo_opcost.regression.losses import LOSSES, Huber, Loss, Quantile
+from pyomo_opcost.tables.encoding import Encoding, spelling
+from pyomo_opcost.tables.limits import MOST_FEATURES
 
 Reader = Callable[[str, Sequence[str]], Sheet]
 

@@ -16,7 +16,7 @@ import pyomo.environ as pyo
 from pyomo.common.collections import Bunch
 from pyomo.common.log import LoggingIntercept
 
-from pyomo_opcost.cli.sheet import key
+from pyomo_opcost.cli.files.sheet import key
 from pyomo_opcost.errors import DataError, listing
 
 _USUAL_NAMES = ("model", "pyomo_create_model", "build")

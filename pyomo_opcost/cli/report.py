@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from pyomo_opcost.cli.learner import Learner
-from pyomo_opcost.encoding import label_text
 from pyomo_opcost.results import Result, Values
+from pyomo_opcost.tables.encoding import label_text
 
 _MOST_SHOWN = 40
 _SUMMARY = ("status", "policy_value", "loss", "objective", "bound", "gap")

@@ -23,7 +23,7 @@ from pyomo_opcost.policy.block import add_feasible_set, objective
 from pyomo_opcost.policy.rule import Rule
 from pyomo_opcost.program import Expr, Feature, dot
 from pyomo_opcost.regression import Box
-from pyomo_opcost.regression.support import over_box
+from pyomo_opcost.regression.sets.support import over_box
 
 MARGIN = 1e-5
 

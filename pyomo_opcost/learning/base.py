@@ -12,9 +12,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from pyomo_opcost.arrays import INF, Array
-from pyomo_opcost.data import number
 from pyomo_opcost.errors import DataError, UnsupportedModelError
-from pyomo_opcost.export import file_format, write_program
+from pyomo_opcost.export.files import file_format, write_program
 from pyomo_opcost.learning.formulation import training_program
 from pyomo_opcost.learning.instances import Features, Instances
 from pyomo_opcost.learning.scoring import reported_regret
@@ -24,6 +23,7 @@ from pyomo_opcost.learning.training import train
 from pyomo_opcost.program import Program
 from pyomo_opcost.program.pyomo_model import to_pyomo
 from pyomo_opcost.solvers import Settings
+from pyomo_opcost.tables.data import number
 
 _BLOCKS = ("regression", "policy")
 

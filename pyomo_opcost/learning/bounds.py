@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from pyomo_opcost.arrays import Array
-from pyomo_opcost.data import number
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.learning.instances import Instances
 from pyomo_opcost.learning.task import Task
+from pyomo_opcost.tables.data import number
 
 
 def error_bound(

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from pyomo_opcost.arrays import INF, Array, Indices
-from pyomo_opcost.data import Table, match_rows, numeric_column
 from pyomo_opcost.errors import DataError, listing
 from pyomo_opcost.learning.oracle import Decisions
 from pyomo_opcost.learning.task import Task
-from pyomo_opcost.limits import check_width
+from pyomo_opcost.tables.data import Table, match_rows, numeric_column
+from pyomo_opcost.tables.limits import check_width
 
 
 @dataclass(frozen=True)

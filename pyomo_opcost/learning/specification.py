@@ -10,8 +10,8 @@ import numpy as np
 from scipy.special import expit
 
 from pyomo_opcost.arrays import Array
-from pyomo_opcost.data import number
 from pyomo_opcost.errors import DataError
+from pyomo_opcost.tables.data import number
 
 REL_GAP = 1e-6
 

@@ -26,11 +26,11 @@ from pyomo_opcost.learning.master import Master
 from pyomo_opcost.learning.oracle import Oracle, prices
 from pyomo_opcost.learning.pool import Pool
 from pyomo_opcost.learning.specification import REL_GAP, Specification, Trained
-from pyomo_opcost.limits import MOST_JOINT_COEFFICIENTS, within_limit
 from pyomo_opcost.policy.diagnosis import names
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.policy.variants import recession
 from pyomo_opcost.solvers import Settings
+from pyomo_opcost.tables.limits import MOST_JOINT_COEFFICIENTS, within_limit
 
 # These steer the work. Only the gap between the two bounds decides when it is done.
 _FIRST_RIVALS = 8

@@ -12,7 +12,6 @@ import pandas as pd
 import pyomo.environ as pyo
 
 from pyomo_opcost.arrays import INF, Array, Mask, typical
-from pyomo_opcost.data import Table, match_rows
 from pyomo_opcost.errors import DataError, UnsupportedModelError, listing
 from pyomo_opcost.learning.oracle import ChoiceOracle, Decisions, Oracle
 from pyomo_opcost.policy import Cell, Decision, Policy, read_block
@@ -20,6 +19,7 @@ from pyomo_opcost.policy.diagnosis import names, no_best_policy
 from pyomo_opcost.program import label_text
 from pyomo_opcost.regression.prediction import param_indices, param_order
 from pyomo_opcost.solvers import Settings
+from pyomo_opcost.tables.data import Table, match_rows
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from pyomo_opcost.methods.search import Outcome, Point, Search
 from pyomo_opcost.methods.shortfall import Shortfall
 from pyomo_opcost.program import dot
 from pyomo_opcost.regression import Box, Space
-from pyomo_opcost.regression.support import over_box
+from pyomo_opcost.regression.sets.support import over_box
 from pyomo_opcost.solvers import solve
 
 _MOST_PREDICTIONS = 200  # bounding the exposure to each takes two LPs

@@ -21,7 +21,7 @@ from pyomo_opcost.policy import Cell, PolicySolver
 from pyomo_opcost.policy.intervals import safe_value
 from pyomo_opcost.policy.variants import homogeneous, negated, relaxed, without_predicted_rows
 from pyomo_opcost.regression import Box
-from pyomo_opcost.regression.support import square_per_rise
+from pyomo_opcost.regression.sets.support import square_per_rise
 
 _STEPS = 16  # an integer policy grows in whole steps; finer steps waste less by rounding up
 

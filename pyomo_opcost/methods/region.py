@@ -14,7 +14,7 @@ from pyomo_opcost.methods.growth import growth_bounds
 from pyomo_opcost.methods.runaway import runs_away
 from pyomo_opcost.methods.search import Point, Search
 from pyomo_opcost.policy.intervals import greatest_value, least_value
-from pyomo_opcost.regression.support import enclose
+from pyomo_opcost.regression.sets.support import enclose
 
 _SLACK = 1 + 1e-4  # keeps the incumbent well inside its own region
 

@@ -14,7 +14,6 @@ from scipy import sparse
 
 from pyomo_opcost.arrays import INF, Array, Sparse, sum_by
 from pyomo_opcost.errors import DataError, InfeasibleError, UnsupportedModelError
-from pyomo_opcost.indices import active_members
 from pyomo_opcost.policy.components import Directory, check_components, the_objective
 from pyomo_opcost.policy.policy import Cross, Policy, Units
 from pyomo_opcost.policy.terms import (
@@ -27,6 +26,7 @@ from pyomo_opcost.policy.terms import (
 )
 from pyomo_opcost.policy.units import choose_units
 from pyomo_opcost.program import Label, label_text
+from pyomo_opcost.tables.indices import active_members
 
 # Pyomo joins a variable's own bound with its domain's by max() or min().
 _SIDES = {"_lower": (max, ex.MaxExpression, -INF), "_upper": (min, ex.MinExpression, INF)}

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from pyomo_opcost.arrays import Array, Indices
-from pyomo_opcost.data import Table, column, number, numeric_column
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.regression.losses import find_loss
 from pyomo_opcost.regression.nominal import best_fit
 from pyomo_opcost.regression.regression import Regression, Specification
 from pyomo_opcost.regression.training import Rows
 from pyomo_opcost.solvers import Settings
+from pyomo_opcost.tables.data import Table, column, number, numeric_column
 
 _POINTS_A_DECADE, _MOST_POINTS = 3, 40
 

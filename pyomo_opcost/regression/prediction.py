@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 
-from pyomo_opcost.data import Table, match_rows
 from pyomo_opcost.errors import DataError
-from pyomo_opcost.indices import in_order, is_ordered
-from pyomo_opcost.limits import check_design
 from pyomo_opcost.regression.links import LINKS
 from pyomo_opcost.regression.regression import Regression
+from pyomo_opcost.tables.data import Table, match_rows
+from pyomo_opcost.tables.indices import in_order, is_ordered
+from pyomo_opcost.tables.limits import check_design
 
 
 class Prediction:

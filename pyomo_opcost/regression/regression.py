@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from pyomo_opcost.arrays import Array
-from pyomo_opcost.data import number
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.regression.losses import Loss, find_loss
 from pyomo_opcost.regression.training import Training, read_training
 from pyomo_opcost.results import Fit
+from pyomo_opcost.tables.data import number
 
 
 class Regression:

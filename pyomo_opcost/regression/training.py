@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from pyomo_opcost.arrays import Array
-from pyomo_opcost.data import Table, column, numeric_column
 from pyomo_opcost.errors import DataError, listing
-from pyomo_opcost.limits import MOST_KEPT_ENTRIES, check_width, within_limit
 from pyomo_opcost.regression.factor import Factor
 from pyomo_opcost.regression.losses import Loss, Squared
+from pyomo_opcost.tables.data import Table, column, numeric_column
+from pyomo_opcost.tables.limits import MOST_KEPT_ENTRIES, check_width, within_limit
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 
 from pyomo_opcost.arrays import INF, Array
-from pyomo_opcost.data import Table, number
 from pyomo_opcost.errors import DataError, listing
 from pyomo_opcost.results import Printable
+from pyomo_opcost.tables.data import Table, number
 from pyomo_opcost.theory.ball import Row, ball_count
 from pyomo_opcost.theory.lattice import WORK, check_size, count
 

@@ -17,12 +17,12 @@ import numpy as np
 
 from pyomo_opcost.analysis.call import Options
 from pyomo_opcost.arrays import INF, Array, norm
-from pyomo_opcost.data import number
 from pyomo_opcost.errors import DataError, InfeasibleError, UnsupportedModelError
 from pyomo_opcost.problem import Problem
 from pyomo_opcost.regression.losses import LOSSES, Huber, Loss, Quantile, Ramp
 from pyomo_opcost.regression.regression import Specification
 from pyomo_opcost.results import Printable
+from pyomo_opcost.tables.data import number
 from pyomo_opcost.theory.ball import ball_count
 from pyomo_opcost.theory.covering import ROUNDING, CoveringBound, Hypotheses, checked_bound
 from pyomo_opcost.theory.lattice import WORK, check_size

@@ -9,9 +9,9 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from pyomo_opcost.data import number
 from pyomo_opcost.errors import DataError
-from pyomo_opcost.limits import within_limit
+from pyomo_opcost.tables.data import number
+from pyomo_opcost.tables.limits import within_limit
 from pyomo_opcost.theory.ball import Row, ball_count
 from pyomo_opcost.theory.many_rows import count_by_listing, count_by_table, listing_work, table_work
 from pyomo_opcost.theory.one_row import (

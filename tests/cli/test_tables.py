@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pyomo_opcost.cli import cells
+from pyomo_opcost.cli.files import cells
 from tests.cli.desk import FEATURES, FLAGS, FOR_SALE, MODEL, PRICES, SOLD, csv, least_squares, write
 
 CLEAN = csv(SOLD)

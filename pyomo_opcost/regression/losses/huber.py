@@ -3,9 +3,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyomo_opcost.arrays import Array
-from pyomo_opcost.data import number
 from pyomo_opcost.program import Expr, Program, dot
 from pyomo_opcost.regression.losses.base import Sample, SmoothLoss
+from pyomo_opcost.tables.data import number
 
 _MOST_ROWS_AS_QP = 1_000
 

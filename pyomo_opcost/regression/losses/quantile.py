@@ -1,9 +1,9 @@
 from dataclasses import dataclass
 
 from pyomo_opcost.arrays import Array
-from pyomo_opcost.data import number
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.regression.losses.base import PiecewiseLinearLoss
+from pyomo_opcost.tables.data import number
 
 
 @dataclass(frozen=True)

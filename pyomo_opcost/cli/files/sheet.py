@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from pyomo_opcost.cli.cells import TOP_ROWS, Grid, Layout, read_grid
-from pyomo_opcost.cli.numbers import read_numbers
+from pyomo_opcost.cli.files.cells import TOP_ROWS, Grid, Layout, read_grid
+from pyomo_opcost.cli.files.numbers import read_numbers
 from pyomo_opcost.errors import DataError, listing
 
 ROW_LABELS = "(row labels)"  # pandas and R save these under an empty heading

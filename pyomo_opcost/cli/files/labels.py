@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from pyomo_opcost.cli.numbers import not_numbers
-from pyomo_opcost.cli.sheet import ROW_LABELS, Sheet, where
-from pyomo_opcost.encoding import spelling
+from pyomo_opcost.cli.files.numbers import not_numbers
+from pyomo_opcost.cli.files.sheet import ROW_LABELS, Sheet, where
 from pyomo_opcost.errors import DataError, listing
 from pyomo_opcost.regression.prediction import param_indices
+from pyomo_opcost.tables.encoding import spelling
 
 _WHOLE = r"(?:0|-?[1-9][0-9]{0,17})"
 

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from pyomo_opcost.arrays import Array, Indices
 from pyomo_opcost.errors import DataError, listing
-from pyomo_opcost.limits import MOST_DENSE_ENTRIES, within_limit
+from pyomo_opcost.tables.limits import MOST_DENSE_ENTRIES, within_limit
 
 _ROWS_AT_ONCE = 65_536
 

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyomo_opcost.encoding import label_text
 from pyomo_opcost.errors import DataError, listing, warn
+from pyomo_opcost.tables.encoding import label_text
 
 MOST_BYTES, MOST_CELLS, MOST_COLUMNS = 500_000_000, 30_000_000, 16_384
 TOP_ROWS = 100  # where a header is looked for

@@ -1,0 +1,1 @@
+"""Reading the tables that the command is given."""

@@ -1,0 +1,1 @@
+"""A question as a Pyomo model or a file."""

@@ -1,0 +1,1 @@
+"""The sets of good models, and shapes that provably hold them."""

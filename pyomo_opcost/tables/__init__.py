@@ -1,0 +1,1 @@
+"""Reading and checking tables, their labels and their sizes."""
