@@ -1,14 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-all lint bench
 
 demo: .venv/.examples
-	$(BIN)/python models/housing.py
+	$(BIN)/python models/lot_sizing.py
 
 # One thread a process: the tests already use every core.
 test: .venv/.test
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -rfEs -n auto --dist worksteal -m "not slow"
+
+test-all: .venv/.test
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -rfEs -n auto --dist worksteal
 
 lint: .venv/.test .venv/.lint
 	$(BIN)/ruff check .

@@ -9,11 +9,12 @@ import pyomo.environ as pyo
 from scipy import optimize, sparse
 
 from benchmarks.families import Case
+from pyomo_opcost.analysis.call import Call
 from pyomo_opcost.analysis.solve import trade_off
-from pyomo_opcost.formulations import Draft
-from pyomo_opcost.methods.incumbent import alternate
-from pyomo_opcost.methods.plan import formulations_for
-from pyomo_opcost.methods.region import derive_region
+from pyomo_opcost.bounds.region import derive_region
+from pyomo_opcost.formulations import FORMULATIONS, Draft
+from pyomo_opcost.search.incumbent import alternate
+from pyomo_opcost.search.scaling import scale
 from pyomo_opcost.solvers import Settings, solve
 
 SAME_GAP = {"mip_rel_gap": 1e-6}
@@ -75,9 +76,10 @@ def by_hand(case: Case, c1: float) -> float:
 
 def plain_bilinear(case: Case, c1: float, seconds: float) -> float:
     """SCIP's bound on the objective, with one product for each prediction and derived bounds."""
-    search = case.problem()._call({}).search
+    evaluator = Call(case.problem()._declaration, {}).evaluator
     goal = trade_off(case.nonconvex_bias, c1)
-    alternate(search, goal, search.piece_at(search.nominal), rounds=1)
-    draft = Draft(search.instance, goal, search.scale(goal), derive_region(search, goal))
-    program = draft.finish(formulations_for(search, goal.side)[0].value(draft))
-    return search.space.least + solve(program, Settings(deadline=time.monotonic() + seconds)).bound
+    alternate(evaluator, goal, evaluator.nominal.piece, rounds=1)
+    draft = Draft(evaluator.instance, goal, scale(evaluator, goal), derive_region(evaluator, goal))
+    formulation = next(f for f in FORMULATIONS if f.accepts(evaluator.structure, goal.side))
+    settings = Settings(deadline=time.monotonic() + seconds)
+    return evaluator.space.least + solve(draft.finish(formulation.value(draft)), settings).bound

@@ -8,6 +8,7 @@ from pyomo_opcost.display.plots import plot_cost_ranges
 from pyomo_opcost.errors import (
     DataError,
     InfeasibleError,
+    Interrupted,
     OpCostError,
     OpCostWarning,
     SolverError,
@@ -50,6 +51,7 @@ __all__ = [
     "Fit",
     "Huber",
     "InfeasibleError",
+    "Interrupted",
     "OpCostError",
     "OpCostWarning",
     "PiecewiseLinearLoss",

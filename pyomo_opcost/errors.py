@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable
 from inspect import currentframe
+from typing import Any
 
 
 class OpCostError(Exception):
@@ -30,6 +31,14 @@ class UnboundedError(OpCostError):
 
 class SolverError(OpCostError):
     """A solver is missing, cannot take the model, or failed."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C. `result` is what a time limit would have returned at that moment, or None."""
+
+    def __init__(self, result: Any = None) -> None:
+        super().__init__(*(() if result is None else ("The answer so far is in `result`.",)))
+        self.result = result
 
 
 class OpCostWarning(UserWarning):

@@ -5,27 +5,23 @@ from __future__ import annotations
 import html
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from enum import StrEnum
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from pyomo_opcost.certificate import Status
 from pyomo_opcost.errors import DataError, listing
 from pyomo_opcost.saved import read_fit
 from pyomo_opcost.tables.data import Table, column, numeric_column
 from pyomo_opcost.tables.encoding import Encoding
 
+__all__ = ["CostRange", "Explanation", "Fit", "Printable", "Result", "Status", "Values", "doubt_of"]
+
 Values: TypeAlias = "dict[str, pd.Series[float] | float]"
 
 _MOST_SHOWN = 6
-
-
-class Status(StrEnum):
-    OPTIMAL = "optimal"
-    TIME_LIMIT = "time_limit"
-    FEASIBLE = "feasible"
 
 
 class Printable:
@@ -119,6 +115,17 @@ class Result(Printable):
     seconds: float
     notes: tuple[str, ...] = ()
     _destination: Destination | None = field(default=None)
+    doubt: float | None = None
+    """For an end of a range: |bound − policy_value| ÷ |policy_value − the nominal value|."""
+    _proof: tuple[tuple[str, float, float], ...] | None = None
+
+    @property
+    def proof(self) -> pd.DataFrame:
+        """Every bound on `objective` that was found, in order: `source`, `bound` and `seconds`."""
+        # A Result stored by format version 1 knows only its final bound.
+        rows = [(self.method, self.bound, self.seconds)] if self._proof is None else self._proof
+        table = pd.DataFrame(list(rows), columns=["source", "bound", "seconds"])
+        return table.astype({"bound": float, "seconds": float})
 
     @property
     def coef(self) -> pd.Series[float]:
@@ -183,6 +190,24 @@ class CostRange(Printable):
     pessimistic: Result
     loss_slack: float
 
+    @property
+    def low(self) -> float:
+        """V is proved to be at least this, for every good model."""
+        return min(self.optimistic.bound, self.pessimistic.bound)
+
+    @property
+    def high(self) -> float:
+        """V is proved to be at most this, for every good model."""
+        return max(self.optimistic.bound, self.pessimistic.bound)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Format version 1 stored no doubt, but all that it follows from."""
+        for name in ("optimistic", "pessimistic"):
+            if (end := state[name]).doubt is None:
+                nominal = state["nominal"].policy_value
+                state[name] = replace(end, doubt=doubt_of(end.bound, end.policy_value, nominal))
+        vars(self).update(state)
+
     def to_frame(self) -> pd.DataFrame:
         """A row for each end, and one for the best fit."""
         ends = {end: getattr(self, end) for end in ("optimistic", "nominal", "pessimistic")}
@@ -197,7 +222,8 @@ class CostRange(Printable):
             table = table.drop(columns="gap")
         notes = dict.fromkeys(self.optimistic.notes + self.nominal.notes + self.pessimistic.notes)
         title = f"Over all models whose loss is within {self.loss_slack:.6g} of the least:"
-        return title, table, list(notes)
+        limits = f"Proved: the best policy's value lies from {self.low:.7g} to {self.high:.7g}"
+        return title, table, [limits, *notes]
 
     def __str__(self) -> str:
         title, table, notes = self._parts()
@@ -220,6 +246,8 @@ class Explanation(Printable):
     method: str
     solver: str
     reason: str
+    steps: tuple[str, ...] = ()
+    """Every method that may run, in order. They stop once the answer is proved."""
 
     def __str__(self) -> str:
         return (
@@ -227,7 +255,13 @@ class Explanation(Printable):
             f"The {self.bias or 'sequential'} problem is {'' if self.convex else 'non-'}convex.\n"
             f"Method: {self.method}, on {self.solver}.\n"
             f"Why: {self.reason}"
-        )
+        ) + (f"\nIn order, until one has a proof: {', '.join(self.steps)}." if self.steps else "")
+
+
+def doubt_of(bound: float, value: float, nominal: float) -> float:
+    if bound == value:
+        return 0.0
+    return abs(bound - value) / abs(value - nominal) if value != nominal else float("inf")
 
 
 def _summary(values: pd.Series[float] | float) -> str:

@@ -1,8 +1,35 @@
+"""The paper's problems, on our own data and, where ../shared is present, on the paper's."""
+
+import json
+
 import pytest
 
+import pyomo_opcost as oc
+from tests import own_answers, paper
 from tests.paper import EXAMPLES, known, needs_shared
 
-pytestmark = needs_shared
+OWN = json.loads(own_answers.PATH.read_text())
+# With no case at all, pytest would skip without saying why.
+ABSENT = [("absent", {"c1": 70})]
+
+
+def own_problem(name, **options):
+    data = OWN[name]
+    return getattr(paper, f"{name}_problem")(data["X"], data["y"], data["X_new"], **options)
+
+
+@pytest.mark.parametrize(("name", "row"), [(n, row) for n in OWN for row in OWN[n]["solve"]])
+def test_solve_on_our_own_data(name, row):
+    problem = own_problem(name, ridge=row["ridge"], radius=row["radius"])
+    check(problem.solve(row["bias"], row["c1"]), row)
+
+
+@pytest.mark.parametrize(("name", "row"), [(n, row) for n in OWN for row in OWN[n]["cost_range"]])
+def test_cost_range_on_our_own_data(name, row):
+    ends = own_problem(name).cost_range(relative_slack=row["relative_slack"])
+    assert set(ends.to_frame()["status"]) == {"optimal"}
+    expected = sorted([row["optimistic"], row["pessimistic"]])
+    assert [ends.low, ends.high] == pytest.approx(expected, rel=1e-6)
 
 
 def check(result, row):
@@ -14,7 +41,8 @@ def check(result, row):
     assert result.loss == pytest.approx(row["loss"], rel=1e-4)
 
 
-@pytest.mark.parametrize(("name", "row"), known("solve"))
+@needs_shared
+@pytest.mark.parametrize(("name", "row"), known("solve") or ABSENT)
 def test_solve(name, row):
     problem = EXAMPLES[name](ridge=row["ridge"], radius=row["radius"])
     check(problem.solve(row["bias"], row["c1"]), row)
@@ -23,20 +51,25 @@ def test_solve(name, row):
 CONVEX = {("clinic", "optimistic"), ("housing", "pessimistic")}
 
 
+@needs_shared
 @pytest.mark.parametrize("solver", ["highs", "scip", "gurobi_direct"])
 @pytest.mark.parametrize(
-    ("name", "row"), [(name, row) for name, row in known("solve") if row["c1"] in (2500, 70)]
+    ("name", "row"),
+    [(name, row) for name, row in known("solve") or ABSENT if row["c1"] in (2500, 70)],
 )
 def test_solve_on_a_named_solver(name, row, solver):
     if solver == "highs" and (name, row["bias"]) not in CONVEX:
-        pytest.skip("HiGHS takes only the convex cells")
+        with pytest.raises(oc.SolverError, match="cannot take"):
+            EXAMPLES[name]().solve(row["bias"], row["c1"], solver=solver)
+        return
     problem = EXAMPLES[name](ridge=row["ridge"], radius=row["radius"])
     result = problem.solve(row["bias"], row["c1"], solver=solver)
     check(result, row)
     assert result.solver == solver
 
 
-@pytest.mark.parametrize(("name", "row"), known("cost_range"))
+@needs_shared
+@pytest.mark.parametrize(("name", "row"), known("cost_range") or ABSENT)
 def test_cost_range_and_robust(name, row):
     problem = EXAMPLES[name]()
     ends = problem.cost_range(relative_slack=row["relative_slack"])

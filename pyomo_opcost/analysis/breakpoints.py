@@ -14,28 +14,28 @@ import pandas as pd
 
 from pyomo_opcost.analysis.call import Call, side_of
 from pyomo_opcost.arrays import Array, Mask
+from pyomo_opcost.certificate import Cause, Verdict
 from pyomo_opcost.errors import UnsupportedModelError, warn
 from pyomo_opcost.formulations import Goal
-from pyomo_opcost.methods.plan import make_plan
-from pyomo_opcost.methods.response import respond
-from pyomo_opcost.methods.run import run
-from pyomo_opcost.methods.verify import verify
 from pyomo_opcost.policy import Cell
 from pyomo_opcost.program import label_text
 from pyomo_opcost.results import Status
+from pyomo_opcost.search.response import respond
 from pyomo_opcost.tables.data import number
+from pyomo_opcost.tolerances import FEASIBLE
 
 _WIDTH = 1e-8
 _MERGED = 1e-6
 _TIE = 1e-12
+_FOOT = 1e-9
 _PROBES = 32
 _COLUMNS = ["c1", "value_before", "value_after", "variables", "constraints", "status"]
 
 
 def breakpoints(call: Call, bias: str, c1_max: float) -> pd.DataFrame:
-    search, c1_max = call.search, number("c1_max", c1_max, 0, strict=True)
-    space = search.space
-    if not search.instance.has_pieces or space.links or not space.convex:
+    evaluator, c1_max = call.evaluator, number("c1_max", c1_max, 0, strict=True)
+    space = evaluator.space
+    if not evaluator.structure.has_pieces or space.links or not space.convex:
         raise UnsupportedModelError(
             "breakpoints needs a convex loss, no link, and predictions either in the objective "
             "alone or in an LP's right-hand sides alone. Use sweep, which marks each change."
@@ -44,29 +44,26 @@ def breakpoints(call: Call, bias: str, c1_max: float) -> pd.DataFrame:
     # With squared loss and no ball, the C1 at which one set is best form an interval, so alike
     # ends settle everything between. Otherwise a set can return, and probes look for that.
     probes = 1 if space.is_quadratic and not space.balls else _PROBES
-    grid = [1e-9 * c1_max, *np.linspace(0.0, c1_max, probes + 1)[1:].tolist()]
+    grid = [_FOOT * c1_max, *np.linspace(0.0, c1_max, probes + 1)[1:].tolist()]
     known, breaks = -1, list[tuple[float, float]]()
-    while known < len(search.pieces) and not search.settings.expired:
+    while known < len(evaluator.pool.pieces) and not evaluator.settings.expired:
         for c1 in (grid[0], grid[-1], *(end for pair in breaks for end in pair), *grid[1:-1]):
             path.prove(c1)
-        if known == len(search.pieces):
+        if known == len(evaluator.pool.pieces):
             break
-        known = len(search.pieces)
+        known = len(evaluator.pool.pieces)
         breaks = _merged([pair for ends in pairwise(grid) for pair in path.bisect(*ends)])
         for c1 in (end for pair in breaks for end in pair):
             path.prove(c1)
-    proved = not search.settings.expired and all(
-        s is Status.OPTIMAL for s in path.statuses.values()
-    )
-    if not proved:
+    # The grid's foot stands in for c1 = 0, where the bias is too slight to resolve.
+    verdicts = [
+        v for c1, v in path.verdicts.items() if c1 > grid[0] or v.cause is not Cause.PRECISION
+    ]
+    unproved = [verdict.status for verdict in verdicts if verdict.cause is not None]
+    unproved = [Status.TIME_LIMIT] if call.settings.expired else unproved
+    if unproved:
         warn("Some solves stopped before a proof, so breakpoints may be missing or misplaced.")
-    status = (
-        Status.OPTIMAL
-        if proved
-        else Status.TIME_LIMIT
-        if search.settings.expired
-        else Status.FEASIBLE
-    )
+    status = unproved[0] if unproved else verdicts[0].status
     rows = [(*path.describe(low, high), str(status)) for low, high in breaks]
     return pd.DataFrame(rows, columns=_COLUMNS).astype(dict.fromkeys(_COLUMNS[:3], float))
 
@@ -82,20 +79,17 @@ def _merged(breaks: list[tuple[float, float]]) -> list[tuple[float, float]]:
 
 class _Path:
     def __init__(self, call: Call, side: int) -> None:
-        self._search, self._side = call.search, side
-        self._plan = make_plan(call.search, Goal.trade_off(side, 1.0), call.method)
-        self.statuses: dict[float, Status] = {}
+        self._call, self._evaluator, self._side = call, call.evaluator, side
+        call.plan(Goal.trade_off(side, 1.0), call.method)  # refuses a choice that cannot work
+        self.verdicts: dict[float, Verdict] = {}
         self._models: dict[tuple[float, int], Array] = {}
 
     def prove(self, c1: float) -> None:
-        if c1 not in self.statuses:
-            search, goal = self._search, Goal.trade_off(self._side, c1)
-            outcome = run(search, goal, self._plan)
-            assert outcome.point is not None
-            self.statuses[c1] = verify(search, goal, outcome.point, outcome.bound).status
+        if c1 not in self.verdicts:
+            self.verdicts[c1] = self._call.run(Goal.trade_off(self._side, c1)).verdict
 
     def bisect(self, low: float, high: float) -> list[tuple[float, float]]:
-        if self._best(low) == self._best(high) or self._search.settings.expired:
+        if self._best(low) == self._best(high) or self._evaluator.settings.expired:
             return []
         if high - low <= _WIDTH * high:
             return [(low, high)]
@@ -103,9 +97,14 @@ class _Path:
         return self.bisect(low, middle) + self.bisect(middle, high)
 
     def describe(self, low: float, high: float) -> tuple[object, ...]:
-        search, policy = self._search, self._search.policy
-        before, after = ([search.pieces[k] for k in sorted(self._best(c1))] for c1 in (low, high))
-        values = [policy.sense * search.evaluate(self._model(c1)).value for c1 in (low, high)]
+        evaluator, policy = self._evaluator, self._evaluator.policy
+        before, after = (
+            [evaluator.pool.pieces[k] for k in sorted(self._best(c1))] for c1 in (low, high)
+        )
+        values = [
+            evaluator.instance.shown(evaluator.evaluate(self._model(c1)).value)
+            for c1 in (low, high)
+        ]
         rows = np.zeros(len(policy.rows), bool)
         if policy.cell is Cell.OBJECTIVE:
             columns = _differ([p.x for p in before], [p.x for p in after], policy.units.column)
@@ -118,24 +117,29 @@ class _Path:
         return (low + high) / 2, *values, variables, constraints
 
     def _best(self, c1: float) -> frozenset[int]:
-        predictions = self._search.space.predictions(self._model(c1))
-        return frozenset(self._search.best_pieces(predictions, _TIE))
+        predictions = self._evaluator.space.predictions(self._model(c1))
+        return frozenset(self._evaluator.pool.best_pieces(predictions, _TIE))
 
     def _model(self, c1: float) -> Array:
         """The optimal model if the known pieces were all there are."""
-        search, goal = self._search, Goal.trade_off(self._side, c1)
+        evaluator, goal = self._evaluator, Goal.trade_off(self._side, c1)
         key, settings = (
-            (c1, len(search.pieces) + len(search.walls)),
-            search.settings.auxiliary().with_grace(),
+            (c1, evaluator.pool.cuts),
+            evaluator.settings.auxiliary().with_grace(),
         )
         if key not in self._models:
-            envelope = search.instance.is_upper_envelope(self._side)
-            groups = [search.pieces] if envelope else [[piece] for piece in search.pieces]
+            envelope = evaluator.structure.is_upper_envelope(self._side)
+            groups = (
+                [evaluator.pool.pieces]
+                if envelope
+                else [[piece] for piece in evaluator.pool.pieces]
+            )
             answers = [
-                respond(search, goal, group, settings, walls=search.walls) for group in groups
+                respond(evaluator, goal, group, settings, walls=evaluator.pool.walls)
+                for group in groups
             ]
             best = min(answers, key=lambda found: found.bound if found.x is not None else np.inf)
-            self._models[key] = search.nominal.z if best.x is None else best.x
+            self._models[key] = evaluator.nominal.z if best.x is None else best.x
         return self._models[key]
 
 
@@ -146,5 +150,5 @@ def _differ(before: list[Array | None], after: list[Array | None], unit: Array) 
     for these, those in ((first, second), (second, first)):
         for entry in these:
             distance = np.abs(those - entry)
-            changed |= distance[np.argmin(distance.sum(axis=1))] > 1e-7
+            changed |= distance[np.argmin(distance.sum(axis=1))] > FEASIBLE
     return changed

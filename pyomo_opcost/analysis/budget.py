@@ -3,58 +3,62 @@
 from __future__ import annotations
 
 from pyomo_opcost.analysis.call import Call
+from pyomo_opcost.analysis.declaration import Declaration
+from pyomo_opcost.analysis.report import no_answer
 from pyomo_opcost.analysis.solve import answer
 from pyomo_opcost.arrays import INF
+from pyomo_opcost.bounds.region import region_at
+from pyomo_opcost.engine import Run
 from pyomo_opcost.errors import InfeasibleError, OpCostError
-from pyomo_opcost.formulations import Goal
-from pyomo_opcost.methods.plan import Plan, make_plan
-from pyomo_opcost.methods.region import region_at
-from pyomo_opcost.methods.run import LADDER, run
-from pyomo_opcost.methods.search import Search
-from pyomo_opcost.policy import Policy
+from pyomo_opcost.formulations import Goal, Instance
+from pyomo_opcost.methods.ladder import RUNGS
 from pyomo_opcost.results import Result
+from pyomo_opcost.search.yardstick import best, yardstick
 from pyomo_opcost.tables.data import exactly_one, number
+from pyomo_opcost.tolerances import GAP
 
 
-def budget_goal(policy: Policy, at_most: float | None, at_least: float | None) -> Goal:
+def budget_goal(declaration: Declaration, at_most: float | None, at_least: float | None) -> Goal:
     name, target = exactly_one(at_most=at_most, at_least=at_least)
-    sign = 1 if name == "at_most" else -1
-    return Goal.budget(sign * policy.sense, sign * number(name, target))
+    sense, constant = declaration.policy.sense, declaration.varying[1]
+    side = sense if name == "at_most" else -sense
+    return Goal.budget(side, side * (sense * number(name, target) - constant))
 
 
-def target_text(policy: Policy, goal: Goal) -> str:
-    sign = goal.side * policy.sense
-    return f"at {'most' if sign > 0 else 'least'} {sign * goal.max_value:.7g}"
+def target_text(instance: Instance, goal: Goal) -> str:
+    most = goal.side * instance.policy.sense > 0
+    return f"at {'most' if most else 'least'} {instance.shown(goal.side * goal.max_value):.7g}"
 
 
 def budget(call: Call, goal: Goal) -> Result:
-    search = call.search
-    plan = make_plan(search, goal, call.method)
-    outcome = run(search, goal, plan)
-    if outcome.point is None and outcome.bound == INF:
-        raise unreachable(search, goal, plan)
-    return answer(call, goal, plan, outcome, f"Policy value {target_text(search.policy, goal)}")
+    run = call.run(goal)
+    if run.point is None:
+        raise unreachable(call, run)
+    return answer(call, run, f"Policy value {target_text(call.evaluator.instance, goal)}")
 
 
-def unreachable(search: Search, goal: Goal, plan: Plan) -> OpCostError:
-    """The error that reports the nearest value any model reaches."""
-    whole = region_at(search, goal.side, INF)
-    farthest = LADDER[-1] * search.space.loss_size
-    everywhere = not plan.needs_bounds or whole.finite
-    for level in [INF] if everywhere else [share * search.space.loss_size for share in LADDER]:
-        wider = Goal.extreme(goal.side, level)
-        point = run(search, wider, plan).point if search.best(wider) else None
-        if point is not None and search.gap(wider, point, whole.least_value) <= 1e-6:
-            everywhere = True
+def unreachable(call: Call, run: Run) -> OpCostError:
+    """The error that says which models are proved to miss the target, and the nearest value."""
+    evaluator, goal, level = call.evaluator, run.goal, run.certificate.bound
+    if level <= 0 or (run.out_of_time and level < INF):
+        return no_answer(run)
+    whole = region_at(evaluator, goal.side, INF)
+    at_once = whole.finite or not any(bound.source == "ladder" for bound in run.certificate.bounds)
+    for slack in [INF] if at_once else [share * evaluator.space.loss_size for share in RUNGS]:
+        wider = Goal.extreme(goal.side, slack)
+        found = run.ask(wider).incumbent if best(evaluator, wider) else None
+        if found is not None and (
+            found.score - whole.least_value <= yardstick(evaluator, wider, found.point).allowed(GAP)
+        ):
             break
-    point = search.best(Goal.extreme(goal.side, INF))
+    point = best(evaluator, Goal.extreme(goal.side, INF))
     assert point is not None
-    nearest = search.policy.sense * point.value + 0.0
-    scope = "" if everywhere else f" whose loss is within {farthest:.3g} of the least"
-    found = "found in time" if search.settings.expired else "that can be reached"
+    nearest = evaluator.instance.shown(point.value)
+    scope = "" if level == INF else f" whose loss is within {level:.3g} of the least"
+    found_by = "found in time" if call.settings.expired else "that can be reached"
     error = InfeasibleError(
-        f"No model{scope} gives a policy value of {target_text(search.policy, goal)}. "
-        f"The nearest value {found} is {nearest:.7g}."
+        f"No model{scope} gives a policy value of {target_text(evaluator.instance, goal)}. "
+        f"The nearest value {found_by} is {nearest:.7g}."
     )
     error.nearest = nearest
     return error

@@ -1,19 +1,26 @@
-"""One call of the public interface: its clock, its search, and the Results it returns."""
+"""One call of the public interface: its options, its clock, and the runs that it starts."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
-from typing import Any, TypedDict
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypedDict, TypeVar
 
 from pyomo_opcost.analysis.declaration import Declaration
 from pyomo_opcost.arrays import INF
-from pyomo_opcost.errors import DataError
-from pyomo_opcost.formulations import OPTIMISTIC, PESSIMISTIC
-from pyomo_opcost.methods.search import Search
+from pyomo_opcost.display.progress import Progress, Update
+from pyomo_opcost.engine import Run, advance_all, plan
+from pyomo_opcost.errors import DataError, Interrupted, OpCostError
+from pyomo_opcost.formulations import OPTIMISTIC, PESSIMISTIC, Goal
+from pyomo_opcost.search.evaluator import Evaluator
+from pyomo_opcost.search.method import Method
 from pyomo_opcost.solvers import Settings
 from pyomo_opcost.tables.data import number
+from pyomo_opcost.tolerances import FINEST_GAP, GAP
 
+T = TypeVar("T")
 SIDES = {"optimistic": OPTIMISTIC, "pessimistic": PESSIMISTIC}
 
 
@@ -26,6 +33,7 @@ class Options(TypedDict, total=False):
     rel_gap: float
     tee: bool
     solver_options: Mapping[str, Any] | None
+    progress: bool | Callable[[Update], object] | None
 
 
 class Call:
@@ -43,15 +51,73 @@ class Call:
         if not isinstance(options.get("method"), str | None):
             raise DataError("`method` must be a name such as 'cuts'. explain() gives the default.")
         seconds = INF if limit in (None, INF) else number("time_limit", limit, 0)
-        settings = Settings(
+        self.settings = Settings(
             solver=solver,
-            rel_gap=max(number("rel_gap", options.get("rel_gap", 1e-6), 0), 1e-12),
+            rel_gap=max(number("rel_gap", options.get("rel_gap", GAP), 0), FINEST_GAP),
             deadline=self.started + seconds,
             tee=bool(options.get("tee")),
             options=dict(options.get("solver_options") or {}),
         )
         self.method = options.get("method")
-        self.search = Search(declaration.instance(settings), settings)
+        self.progress = Progress(options.get("progress"), self.settings.clock)
+
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        return Evaluator(self.declaration.instance(self.settings), self.settings)
+
+    def perform(self, work: Callable[[Call], T]) -> T:
+        """Do the work. Ctrl-C ends it as a time limit would, and then raises with its result."""
+        clock, result = self.settings.clock, None
+        try:
+            with clock.stopping_at_ctrl_c():
+                result = work(self)
+            if not clock.stopped:
+                return result
+        except KeyboardInterrupt:
+            pass
+        except OpCostError:
+            if not clock.stopped:
+                raise
+        finally:
+            self.progress.close()
+        failure = self.progress.failure
+        if failure is not None and not isinstance(failure, KeyboardInterrupt):
+            raise failure
+        raise Interrupted(result)
+
+    def plan(self, goal: Goal, name: str | None) -> list[Method]:
+        return plan(self.evaluator.instance, goal, self.settings.solver, name)
+
+    def prepare(self, goal: Goal, name: str | None, rel_gap: float = 0.0) -> Run:
+        """A run that the user can watch. It may stop at a wider gap than the call's."""
+        settings = replace(self.settings, rel_gap=max(rel_gap, self.settings.rel_gap))
+        methods, fallback = self.plan(goal, name), []
+        if name is not None:
+            try:
+                fallback = self.plan(goal, None)
+            except OpCostError:  # the named solver takes only the named method
+                fallback = []
+        return Run(self.evaluator, goal, methods, settings, fallback=fallback, watch=self.watch)
+
+    def run(self, goal: Goal) -> Run:
+        advance_all([run := self.prepare(goal, self.method)])
+        return run
+
+    def objective(self, goal: Goal, score: float) -> float:
+        """A score as the user's `objective`."""
+        instance = self.evaluator.instance
+        if goal.is_extreme:
+            return instance.shown(goal.side * score)
+        return instance.space.least + score + goal.value_weight * goal.side * instance.constant
+
+    def watch(self, run: Run) -> None:
+        if not self.progress.is_on:
+            return
+        goal, found = run.goal, run.certificate.incumbent
+        scores = INF if found is None else found.score, run.verdict.bound
+        biased = goal.value_weight or goal.is_budget
+        bias = "pessimistic" if goal.committed else bias_of(goal.side) if biased else None
+        self.progress.report(bias, *(self.objective(goal, score) for score in scores))
 
 
 def side_of(bias: object) -> int:

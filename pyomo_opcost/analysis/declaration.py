@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,10 @@ from pyomo_opcost.errors import DataError
 from pyomo_opcost.formulations import Instance
 from pyomo_opcost.policy import Policy, read_block
 from pyomo_opcost.policy.components import Directory
+from pyomo_opcost.policy.variants import without_constant
 from pyomo_opcost.regression import Prediction, Space
-from pyomo_opcost.regression.nominal import best_fit
+from pyomo_opcost.regression.fitting import Fitting
+from pyomo_opcost.regression.nominal import best_fit, first_guess
 from pyomo_opcost.regression.regression import Specification
 from pyomo_opcost.regression.space import Forecast
 from pyomo_opcost.solvers import Settings
@@ -29,17 +32,31 @@ class Declaration:
     directory: Directory
     specs: Sequence[Specification]
     forecasts: Sequence[Forecast]
-    _instance: Instance | None = None
+    _fitted: Instance | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Format version 1 also stored its fit, in a form that is now made afresh."""
+        vars(self).update({name: part for name, part in state.items() if name != "_instance"})
+
+    @cached_property
+    def varying(self) -> tuple[Policy, float]:
+        return without_constant(self.policy)
 
     def instance(self, settings: Settings) -> Instance:
         """Fits the regressions on first use, so that a call's time limit covers it."""
-        if self._instance is not None:
-            return self._instance
-        fittings = [best_fit(spec, settings) for spec in self.specs]
-        instance = Instance(Space(fittings, self.forecasts, self.policy.used), self.policy)
+        if self._fitted is not None:
+            return self._fitted
+        instance = self._with([best_fit(spec, settings) for spec in self.specs])
         if not settings.expired:
-            self._instance = instance
+            self._fitted = instance
         return instance
+
+    def unfitted(self) -> Instance:
+        """The same structure, around least squares, which takes no solver."""
+        return self._with([first_guess(spec) for spec in self.specs])
+
+    def _with(self, fittings: Sequence[Fitting]) -> Instance:
+        return Instance(Space(fittings, self.forecasts, self.policy.used), *self.varying)
 
 
 def declare(block: Any, predictions: Sequence[Prediction]) -> Declaration:

@@ -5,17 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from pyomo_opcost.analysis.call import Call, side_of
+from pyomo_opcost.analysis.multiplier import matching_c1
 from pyomo_opcost.arrays import Array
+from pyomo_opcost.engine import Run, advance_all
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.formulations import Goal
-from pyomo_opcost.methods.incumbent import alternate
-from pyomo_opcost.methods.multiplier import matching_c1
-from pyomo_opcost.methods.plan import TIGHTENING, make_plan
-from pyomo_opcost.methods.run import run
-from pyomo_opcost.methods.search import Point
 from pyomo_opcost.policy.solver import OutOfTimeError
+from pyomo_opcost.search.method import Effort, Role
+from pyomo_opcost.search.pool import Point
+from pyomo_opcost.search.scaling import value_size
 from pyomo_opcost.tables.data import number
 from pyomo_opcost.tables.limits import MOST_POINTS, within_limit
+from pyomo_opcost.tolerances import GAP, TIE
 
 _RETREATS = 8
 _QUICKLY_PROVED = 200  # variables and rows
@@ -28,30 +29,30 @@ def c1_grid(call: Call, bias: str, loss_rise: float = 0.1, points: int = 21) -> 
     price up to where the value stops moving, which is exact for squared loss and a linear value.
     On a non-convex cell the optimum can jump far past the target, and the top then backs off.
     """
-    search = call.search
+    evaluator = call.evaluator
     if number("points", points, 2) % 1:
         raise DataError(f"points must be a whole number, not {points}.")
     within_limit("points", points, MOST_POINTS, "Try breakpoints()")
-    least = max(search.space.least, 1e-6 * search.space.loss_size)
+    least = max(evaluator.space.least, GAP * evaluator.space.loss_size)
     goal = Goal.extreme(side_of(bias), number("loss_rise", loss_rise, 0, strict=True) * least)
-    nominal = search.require_policy(search.nominal, "at the fitted predictions")
+    nominal = evaluator.require_policy(evaluator.nominal)
     point = _near_best(call, goal, nominal)
     gain = goal.side * (nominal.value - point.value)
-    if gain <= 1e-9 * search.value_size(nominal):
-        if search.settings.expired:
+    if gain <= TIE * value_size(evaluator, nominal):
+        if call.settings.expired:
             raise OutOfTimeError("No scale for c1 was found in time. Raise `time_limit`.")
         raise DataError(
             f"No model within a loss rise of {loss_rise:g} changes the policy's value, so there is "
             "no scale for c1. Raise `loss_rise`."
         )
-    top = matching_c1(search, goal, point)
+    top = matching_c1(evaluator, goal, point)
     if top is None:
-        reached = Goal.budget(goal.side, goal.side * point.value + 1e-6 * gain)
+        reached = Goal.budget(goal.side, goal.side * point.value + GAP * gain)
         top = 2 * _near_best(call, reached, point).rise / gain
-    if not search.instance.is_convex(goal.side):
+    if not evaluator.structure.is_convex(goal.side):
         for _ in range(_RETREATS):
             reply = _near_best(call, Goal.trade_off(goal.side, top), point)
-            if reply.rise <= 2 * goal.max_rise or search.settings.expired:
+            if reply.rise <= 2 * goal.max_rise or call.settings.expired:
                 break
             top /= 2**0.5
     return np.linspace(0.0, top, int(points))
@@ -59,10 +60,15 @@ def c1_grid(call: Call, bias: str, loss_rise: float = 0.1, points: int = 21) -> 
 
 def _near_best(call: Call, goal: Goal, start: Point) -> Point:
     """A grid needs no proof, so a large non-convex cell gets by with alternating."""
-    search = call.search
-    plan = make_plan(search, goal, call.method)
-    if plan.method == TIGHTENING and sum(search.policy.matrix.shape) > _QUICKLY_PROVED:
-        alternate(search, goal, search.piece_at(start))
-    else:
-        run(search, goal, plan)
-    return search.best(goal) or start
+    evaluator, methods = call.evaluator, call.plan(goal, call.method)
+    structure, large = evaluator.structure, sum(evaluator.policy.matrix.shape) > _QUICKLY_PROVED
+    if large and not structure.is_convex(goal.side):
+        quick = [
+            m
+            for m in methods
+            if m.role is Role.ASSISTS and m.effort(structure, goal) <= Effort.QUICK
+        ]
+        advance_all([run := Run(evaluator, goal, quick, call.settings)])
+        if run.point is not evaluator.nominal or not goal.is_extreme:
+            return run.point or start
+    return call.run(goal).point or start

@@ -28,12 +28,13 @@ from pyomo_opcost.analysis.budget import target_text
 from pyomo_opcost.analysis.call import Call
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.errors import UnsupportedModelError, warn
-from pyomo_opcost.formulations import OPTIMISTIC, Goal, Piece
-from pyomo_opcost.policy import Cell, Policy, PolicySolver
+from pyomo_opcost.formulations import OPTIMISTIC, Goal, Instance, Piece
+from pyomo_opcost.policy import Cell, PolicySolver
 from pyomo_opcost.policy.diagnosis import no_best_policy
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.policy.variants import elastic, recession, relaxed
 from pyomo_opcost.tables.data import number
+from pyomo_opcost.tolerances import CANCELLED, ROUNDING, TIE
 
 _CONVEX_LINKS = ("square", "softplus")
 _MOST_LISTED = 4096
@@ -53,11 +54,11 @@ class _HalfSpace:
 
 def halfspaces(call: Call, goal: Goal, average: bool, max_rows: int) -> tuple[Array, Array]:
     """(A, b). The columns are each regression's features, then its intercept if it has one."""
-    _refuse_non_convex(call.search.policy, goal)
+    _refuse_non_convex(call.evaluator.instance, goal)
     collector = _Collector(call, goal, int(number("max_rows", max_rows, 1)))
     with suppress(OutOfTimeError):
         collector.collect()
-    if call.search.settings.expired:
+    if call.settings.expired:
         warn("Time ran out, so there may be fewer half-spaces. Those returned are valid.")
     found = [each for each in collector.found.values() if each.row.any() or each.limit < 0]
     if collector.curved and not found:
@@ -73,7 +74,8 @@ def halfspaces(call: Call, goal: Goal, average: bool, max_rows: int) -> tuple[Ar
     return A + 0.0, b
 
 
-def _refuse_non_convex(policy: Policy, goal: Goal) -> None:
+def _refuse_non_convex(instance: Instance, goal: Goal) -> None:
+    policy = instance.policy
     if policy.cell not in (Cell.OBJECTIVE, Cell.RHS):
         raise UnsupportedModelError(
             f"Predictions enter {policy.cell.value}, so the models that meet a target need not "
@@ -84,8 +86,8 @@ def _refuse_non_convex(policy: Policy, goal: Goal) -> None:
     if (policy.cell is Cell.RHS) != (goal.side == OPTIMISTIC):
         other = "at_least" if goal.side * policy.sense > 0 else "at_most"
         raise UnsupportedModelError(
-            f"The set of models with a policy value of {target_text(policy, goal)} is not convex, "
-            f"as predictions enter {policy.cell.value}: it is a union of regions, and no "
+            f"The set of models with a policy value of {target_text(instance, goal)} is not "
+            f"convex, as predictions enter {policy.cell.value}: it is a union of regions, and no "
             f"half-space follows. `{other}` gives half-spaces, and `budget` takes either target."
         )
 
@@ -94,7 +96,7 @@ def _leading(found: list[_HalfSpace]) -> list[_HalfSpace]:
     """The pieces that no other outweighs in every prediction: full knapsacks, whole paths."""
     pieces = [each for each in found if not each.is_wall] or found
     gradients = np.array([each.gradient for each in pieces])
-    noise = 1e-9 * np.abs(gradients).max(axis=0, initial=0.0)
+    noise = TIE * np.abs(gradients).max(axis=0, initial=0.0)
     return [
         each
         for each in pieces
@@ -107,8 +109,8 @@ def _leading(found: list[_HalfSpace]) -> list[_HalfSpace]:
 
 class _Collector:
     def __init__(self, call: Call, goal: Goal, max_rows: int) -> None:
-        self._space, self._settings = call.search.space, call.search.settings
-        self._goal, self._max_rows, policy = goal, max_rows, call.search.policy
+        self._space, self._settings = call.evaluator.space, call.settings
+        self._goal, self._max_rows, policy = goal, max_rows, call.evaluator.policy
         self._policy = relaxed(policy) if policy.cell is Cell.RHS else policy
         self._solver = PolicySolver(self._policy)
         specs = call.declaration.specs
@@ -162,7 +164,7 @@ class _Collector:
         if not prod((high - low + 1).tolist()) <= _MOST_LISTED:
             return []
         grid = np.array(list(product(*map(np.arange, low, high + 1))))
-        activity, noise = grid @ policy.matrix.T, 1e-12 * policy.units.row
+        activity, noise = grid @ policy.matrix.T, CANCELLED * policy.units.row
         holds = (activity >= policy.row_lower - noise) & (activity <= policy.row_upper + noise)
         feasible = grid[holds.all(axis=1)]
         return list(feasible) if len(feasible) <= self._max_rows else []
@@ -220,4 +222,6 @@ class _Collector:
         def excess(t: float) -> float:
             return piece(self._linked(t * f)) - level
 
-        return f * float(brentq(excess, 0, 1e3, xtol=1e-15)) if excess(0) < 0 < excess(1e3) else f
+        return (
+            f * float(brentq(excess, 0, 1e3, xtol=ROUNDING)) if excess(0) < 0 < excess(1e3) else f
+        )

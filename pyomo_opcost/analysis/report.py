@@ -6,57 +6,76 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
 from pyomo_opcost.analysis.call import Call
-from pyomo_opcost.arrays import Array
-from pyomo_opcost.errors import warn
-from pyomo_opcost.formulations import Goal
-from pyomo_opcost.methods.search import Outcome, Point, Search
-from pyomo_opcost.methods.verify import verify
+from pyomo_opcost.arrays import INF, Array
+from pyomo_opcost.certificate import Cause, Verdict
+from pyomo_opcost.engine import Run
+from pyomo_opcost.errors import SolverError, listing, warn
 from pyomo_opcost.policy import Cell
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.program import Label
-from pyomo_opcost.results import Result, Status, Values
+from pyomo_opcost.results import Result, Values, doubt_of
+from pyomo_opcost.search.evaluator import Evaluator
+from pyomo_opcost.search.pool import Point
+from pyomo_opcost.tolerances import TIE
 
 
 class Warned(str):
     """A note that is also issued as a warning."""
 
 
+class Unproved(str):
+    """The note that says why a Result has no proof."""
+
+
 def report(
     call: Call,
-    goal: Goal,
-    outcome: Outcome,
+    run: Run,
     *,
     question: str,
-    method: str,
     c1: float | None,
     bias: str | None,
-    committed: bool = False,
     notes: Sequence[str] = (),
 ) -> Result:
-    """A `committed` policy is the point's own, even where another is better at its model."""
-    search, point = call.search, outcome.point
-    if point is None:
-        raise OutOfTimeError(
-            "No model that meets the request was found in time. Raise `time_limit`."
-        )
-    space, policy = search.space, search.policy
-    verdict = verify(search, goal, point, outcome.bound)
-    policies = [point.decision.x] if committed else _best_policies(search, point)
-    shown = _by_component(policy.columns, *(x for x in policies if x is not None))
+    evaluator, goal, checked, verdict = (
+        call.evaluator,
+        run.goal,
+        run.certificate.incumbent,
+        run.verdict,
+    )
+    if checked is None:
+        raise no_answer(run)
+    space, point, source = evaluator.space, checked.point, verdict.source
+    policies = [point.decision.x] if goal.committed else _best_policies(evaluator, point)
+    shown = _by_component(evaluator.policy.columns, *(x for x in policies if x is not None))
     labels = [label for forecast in space.forecasts for label in forecast.labels]
-    value = policy.sense * point.value + 0.0
-    if goal.is_extreme:
-        objective = value
-        bound = policy.sense * goal.side * verdict.bound
-    else:
-        objective = verdict.loss + goal.value_weight * goal.side * point.value
-        bound = objective - (goal.score(point.rise, point.value) - verdict.bound)
+    value, loss = evaluator.instance.shown(point.value), space.loss(point.z)
+    cost = evaluator.policy.sense * value
+    objective = value if goal.is_extreme else loss + goal.value_weight * goal.side * cost
+    proof = [
+        (b.source, b.value if b in verdict.conflicts else min(b.value, checked.score), b.seconds)
+        for b in run.certificate.bounds
+    ] + [("witness", -INF, time.monotonic())] * (not point.finite)
+
+    def limit(score: float) -> float:
+        """Where nothing has moved, a difference that is all noise would make the doubt infinite."""
+        floor = checked.yardstick.floor
+        if (
+            score == checked.score
+            or max(abs(checked.score - score), checked.yardstick.size) <= floor
+        ):
+            return objective
+        return call.objective(goal, score) if goal.is_extreme else objective + score - checked.score
+
+    bound, doubt = limit(verdict.bound), None
+    if goal.is_extreme and not goal.committed:
+        doubt = doubt_of(bound, value, evaluator.instance.shown(evaluator.nominal.value))
     pairs = zip(space.fittings, space.coefficients(point.z), strict=True)
-    caveats = [fitting.spec.loss.note for fitting in space.fittings if fitting.spec.loss.note]
+    caveats = [fitting.spec.loss.note for fitting in space.fittings]
+    caveats += [method.caveat for method in run.ran if source and method.name == source.source]
+    named = call.method if call.method in [method.name for method in run.ran] else None
     return Result(
         question=question,
         bias=bias,
@@ -66,18 +85,55 @@ def report(
         policy=shown[0] if shown else {},
         policy_value=value,
         alternatives=tuple(shown[1:]),
-        loss=verdict.loss,
+        loss=loss,
         least_loss=space.least,
         objective=objective,
         bound=bound,
         gap=verdict.gap,
         status=verdict.status,
-        method=method,
-        solver=outcome.solver or "highs",
+        method=source.source if source else named or run.ran[-1].name,
+        solver=(source.solver if source else None) or "highs",
         seconds=time.monotonic() - call.started,
-        notes=tuple(dict.fromkeys([*notes, *caveats])),
+        notes=tuple(dict.fromkeys(filter(None, [*notes, *caveats, _why_unproved(run, verdict)]))),
         _destination=call.declaration.directory,
+        doubt=doubt,
+        _proof=tuple((name, limit(score), at - call.started) for name, score, at in proof),
     )
+
+
+def no_answer(run: Run) -> SolverError:
+    if run.out_of_time:
+        return OutOfTimeError(
+            "No model that meets the request was found in time. Raise `time_limit`."
+        )
+    if rejected := run.evaluator.pool.rejected:
+        return next(iter(rejected.values()))
+    reasons = dict.fromkeys(run.declined.values())
+    return SolverError(
+        " ".join(["No model that meets the request was found, or ruled out.", *reasons])
+    )
+
+
+def _why_unproved(run: Run, verdict: Verdict) -> str:
+    if verdict.cause is None:
+        return ""
+    if run.close_enough:
+        return "Stopped at the doubt that was asked for."
+    if verdict.cause is Cause.CONFLICT:
+        return Unproved(
+            f"The bound from {listing(bound.source for bound in verdict.conflicts)} contradicts a "
+            "checked solution, so it is left out, and nothing is called proved."
+        )
+    if verdict.cause is Cause.PRECISION:
+        return Unproved(
+            "Floating point cannot resolve a proof: the question moves the value by too little "
+            "beside the size of its terms. Measure the forecast and the variables from a level "
+            "near their own, or allow the model more room."
+        )
+    if verdict.cause is Cause.TIME:
+        return Unproved("Time ran out before a proof.")
+    reasons = [*run.declined.values(), *map(str, run.evaluator.pool.rejected.values())]
+    return Unproved(" ".join(["The search stopped before a proof.", *dict.fromkeys(reasons)]))
 
 
 def warn_of_notes(results: Sequence[Result]) -> None:
@@ -89,12 +145,12 @@ def warn_of_notes(results: Sequence[Result]) -> None:
 def warn_about(*results: Result) -> None:
     warn_of_notes(results)
     for result in results:
-        if result.status is not Status.OPTIMAL:
-            cause = "Time ran out" if result.status is Status.TIME_LIMIT else "The solver stopped"
-            warn(
-                f"{cause} before a proof ({result.question}). This is the best solution found, "
-                f"with a gap of {result.gap:.2g}."
-            )
+        for note in result.notes:
+            if isinstance(note, Unproved):
+                warn(
+                    f"{note} This is the best solution found ({result.question}), with a gap of "
+                    f"{result.gap:.2g}."
+                )
 
 
 def _by_component(labels: Sequence[Label], *vectors: Array) -> list[Values]:
@@ -114,13 +170,12 @@ def _by_component(labels: Sequence[Label], *vectors: Array) -> list[Values]:
     return list(named)
 
 
-def _best_policies(search: Search, point: Point) -> Sequence[Array | None]:
+def _best_policies(evaluator: Evaluator, point: Point) -> Sequence[Array | None]:
     """The policies known to tie, led by the one that does best at the fitted predictions."""
-    if search.policy.cell is not Cell.OBJECTIVE or not point.finite:
+    if evaluator.policy.cell is not Cell.OBJECTIVE or not point.finite:
         return [point.decision.x]
-    tied, fitted = (
-        [search.pieces[k] for k in search.best_pieces(point.predictions, 1e-9)],
-        search.nominal.predictions,
-    )
-    order = np.argsort([piece(fitted) for piece in tied], kind="stable")
-    return [tied[k].x for k in order.tolist()] or [point.decision.x]
+    pool, fitted = evaluator.pool, evaluator.nominal.predictions
+    tied = [pool.pieces[k] for k in pool.best_pieces(point.predictions, TIE)]
+    return [piece.x for piece in sorted(tied, key=lambda piece: piece(fitted))] or [
+        point.decision.x
+    ]

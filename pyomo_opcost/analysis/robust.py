@@ -6,48 +6,33 @@ min over x of  max over good β of  cost(x, β)   s.t.  each row holds for every
 from __future__ import annotations
 
 from pyomo_opcost.analysis.call import Call
+from pyomo_opcost.analysis.multiplier import matching_c1
 from pyomo_opcost.analysis.report import report
-from pyomo_opcost.errors import DataError
-from pyomo_opcost.formulations import OPTIMISTIC, PESSIMISTIC, Goal
-from pyomo_opcost.methods.multiplier import matching_c1
-from pyomo_opcost.methods.plan import make_plan
-from pyomo_opcost.methods.run import run
-from pyomo_opcost.methods.scenarios import SCENARIOS, Scenarios
+from pyomo_opcost.engine import advance_all
+from pyomo_opcost.formulations import PESSIMISTIC, Goal
 from pyomo_opcost.policy import Cell
 from pyomo_opcost.results import Result
+from pyomo_opcost.tolerances import CONFLICT
 
 
-def robust(call: Call, slack: float) -> tuple[Result, Scenarios]:
-    search, goal = call.search, Goal.extreme(PESSIMISTIC, slack)
-    if call.method not in (None, SCENARIOS):
-        raise DataError(f"method={call.method!r} does not fit robust(). Choose {SCENARIOS!r}.")
-    search.require_policy(search.nominal, "at the fitted predictions")
-    scenarios, adaptive, c1, notes = Scenarios(search, slack), None, None, []
-    if search.policy.cell is Cell.OBJECTIVE and search.instance.is_convex(PESSIMISTIC):
-        adaptive = run(search, goal, make_plan(search, goal, None)).point
-    if adaptive is not None:
-        c1 = matching_c1(search, goal, adaptive)
-        scenarios.add_objective(adaptive.predictions)
-    outcome = scenarios.solve()
-    if adaptive is not None and outcome.point is not None:
-        price = outcome.point.value - adaptive.value
-        if price > 10 * search.settings.rel_gap * search.value_size(adaptive):
+def robust(call: Call, slack: float) -> Result:
+    evaluator, goal = call.evaluator, Goal.extreme(PESSIMISTIC, slack)
+    run, adaptive, c1, notes = call.prepare(Goal.robust(slack), call.method), None, None, []
+    evaluator.require_policy(evaluator.nominal)
+    if evaluator.policy.cell is Cell.OBJECTIVE and evaluator.structure.is_convex(PESSIMISTIC):
+        # Its models are the scenarios that matter most.
+        with call.settings.clock.share(call.settings.seconds_left / 2):
+            adaptive = run.ask(goal)
+    advance_all([run])
+    found = run.certificate.incumbent
+    if adaptive is not None and adaptive.incumbent is not None and found is not None:
+        c1 = matching_c1(evaluator, goal, adaptive.incumbent.point)
+        price = found.score + adaptive.bound
+        if price > CONFLICT * found.yardstick.allowed(call.settings.rel_gap):
             notes.append(
                 "A policy chosen for each good model would do no worse than "
-                f"{search.policy.sense * adaptive.value:.7g}. Committing to one policy costs "
+                f"{evaluator.instance.shown(-adaptive.bound):.7g}. Committing to one policy costs "
                 f"{price:.4g} more, as an integer policy cannot be a blend."
             )
     question = f"Robust policy, loss slack {slack:.6g}"
-    # The worst case is minimised, so its bound is a lower one, like that of an optimistic end.
-    result = report(
-        call,
-        Goal.extreme(OPTIMISTIC, slack),
-        outcome,
-        question=question,
-        method=SCENARIOS,
-        c1=c1,
-        bias="pessimistic",
-        notes=notes,
-        committed=True,
-    )
-    return result, scenarios
+    return report(call, run, question=question, c1=c1, bias="pessimistic", notes=notes)

@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from pyomo_opcost.analysis.call import Call, bias_of, side_of
+from pyomo_opcost.analysis.multiplier import matching_c1
 from pyomo_opcost.analysis.report import Warned, report
 from pyomo_opcost.arrays import INF
-from pyomo_opcost.errors import DataError
+from pyomo_opcost.engine import Run, advance_all, plan
+from pyomo_opcost.errors import DataError, SolverError
 from pyomo_opcost.formulations import OPTIMISTIC, Goal
-from pyomo_opcost.formulations.bilevel import BILEVEL, MARGIN
-from pyomo_opcost.methods.multiplier import matching_c1
-from pyomo_opcost.methods.plan import Plan, make_plan
-from pyomo_opcost.methods.run import run
-from pyomo_opcost.methods.search import Outcome, Point, Search
-from pyomo_opcost.policy import Cell
+from pyomo_opcost.methods.sequential import Sequential
+from pyomo_opcost.policy import Cell, PolicySolver
+from pyomo_opcost.policy.variants import with_integers_fixed
 from pyomo_opcost.results import Explanation, Result
+from pyomo_opcost.search.evaluator import Evaluator
+from pyomo_opcost.search.method import Role
+from pyomo_opcost.search.pool import Point
 from pyomo_opcost.solvers import choose_solver
 from pyomo_opcost.tables.data import number
+from pyomo_opcost.tolerances import CLEARANCE
 
 _EDGE = Warned(
     "This model lies on the edge of those under which some policy is feasible, so that edge, and "
     "not the fit, limits the answer."
-)
-_STEPS = (
-    "Exact up to a margin: a policy counts as feasible until one of its rows is broken by "
-    f"{MARGIN:g} of that row's unit."
 )
 _UNDETERMINED = (
     "The training data cannot tell apart the effects of {}, yet the new rows depend on them. "
@@ -43,82 +44,76 @@ def solve(call: Call, bias: str | None, c1: float) -> Result:
     if not c1:
         _check_sequential(call, bias)
         return sequential(call, bias)
-    question = f"{bias_of(goal.side).capitalize()}, c1 = {c1:g}"
-    plan = make_plan(call.search, goal, call.method)
-    return answer(call, goal, plan, run(call.search, goal, plan), question)
+    return answer(call, call.run(goal), f"{bias_of(goal.side).capitalize()}, c1 = {c1:g}")
 
 
-def sequential(call: Call, bias: str | None = None) -> Result:
-    search, goal = call.search, trade_off(bias, 0.0)
-    point = search.require_policy(search.nominal, "at the fitted predictions")
-    notes = (
-        [Warned(_UNDETERMINED.format(search.space.collinear()))] if search.space.free.any() else []
-    )
-    outcome = Outcome(point, -search.space.slop, "highs")
-    return report(
-        call,
-        goal,
-        outcome,
-        question="Sequential",
-        method="sequential",
-        c1=0.0,
-        bias=bias,
-        notes=notes,
-    )
+def sequential(call: Call, bias: str | None = None, *, watched: bool = True) -> Result:
+    evaluator, space = call.evaluator, call.evaluator.space
+    evaluator.require_policy(evaluator.nominal)
+    notes = [Warned(_UNDETERMINED.format(space.collinear()))] if space.free.any() else []
+    watch = call.watch if watched else None
+    run = Run(evaluator, trade_off(bias, 0.0), [Sequential()], call.settings, watch=watch)
+    advance_all([run])
+    return report(call, run, question="Sequential", c1=0.0, bias=bias, notes=notes)
 
 
-def answer(call: Call, goal: Goal, plan: Plan, outcome: Outcome, question: str) -> Result:
-    """The Result of a plan's outcome, with what the user should know in reading it."""
-    search, point, notes = call.search, outcome.point, list[str]()
-    if point is not None and _on_edge(search, point):
-        notes.append(_EDGE)
-    if plan.formulation is BILEVEL:
-        notes.append(_STEPS)
+def answer(call: Call, run: Run, question: str, notes: Sequence[str] = ()) -> Result:
+    """The Result of a run, with what the user should know in reading it."""
+    goal, point = run.goal, run.point
+    if point is not None and _on_edge(call.evaluator, point):
+        notes = [*notes, _EDGE]
+    if call.method in run.declined:
+        notes = [
+            *notes,
+            f"method={call.method!r} gave way to the default. {run.declined[call.method]}",
+        ]
     c1: float | None = goal.value_weight
     if point is not None and (goal.is_extreme or goal.is_budget):
-        c1 = matching_c1(search, goal, point)
-    return report(
-        call,
-        goal,
-        outcome,
-        question=question,
-        method=plan.method,
-        c1=c1,
-        bias=bias_of(goal.side),
-        notes=notes,
-    )
+        c1 = matching_c1(call.evaluator, goal, point)
+    return report(call, run, question=question, c1=c1, bias=bias_of(goal.side), notes=notes)
 
 
 def explain(call: Call, bias: str | None) -> Explanation:
-    search, goal = call.search, trade_off(bias, 1.0 if bias else 0.0)
-    policy = search.policy
+    """It solves nothing, so it cannot know which methods will decline on the way."""
+    instance, goal = call.declaration.unfitted(), trade_off(bias, 1.0 if bias else 0.0)
+    policy, structure = instance.policy, instance.structure
     kind = (
         f"{'an integer' if policy.is_integer else 'a linear'} policy with "
         f"{len(policy.columns)} variables and {len(policy.rows)} constraints"
     )
     if bias is None:
         _check_sequential(call, bias)
-        reason = "the regression is fitted first, and the policy is solved once at its predictions."
-        return Explanation(
-            None, policy.cell.value, kind, search.space.convex, "sequential", "highs", reason
-        )
-    plan = make_plan(search, goal, call.method)
-    convex = search.instance.is_convex(goal.side)
-    return Explanation(
-        bias, policy.cell.value, kind, convex, plan.method, plan.solver, plan.reason + "."
-    )
+        how = Sequential.name, "highs", Sequential.summary + "."
+        return Explanation(None, policy.cell.value, kind, structure.convex_set, *how)
+    methods = plan(instance, goal, call.settings.solver, call.method)
+    bounding = [method for method in methods if method.role is not Role.ASSISTS]
+    main = next((method for method in bounding if method.role is Role.PROVES), bounding[0])
+    features = main.features(instance, goal)
+    solver = "highs" if features is None else choose_solver(features, call.settings.solver).name
+    steps = tuple(method.name for method in methods if method.name != Sequential.name)
+    how = main.name, solver, main.summary + "."
+    return Explanation(bias, policy.cell.value, kind, structure.is_convex(goal.side), *how, steps)
 
 
 def _check_sequential(call: Call, bias: str | None) -> None:
     """The policy alone always runs on HiGHS, but a misspelt choice should not pass unseen."""
-    choose_solver(set(), call.search.settings.solver)
-    if bias is None and call.method not in (None, "sequential"):
+    choose_solver(set(), call.settings.solver)
+    if bias is None and call.method not in (None, Sequential.name):
         raise DataError(f"method={call.method!r} needs a bias: 'optimistic' or 'pessimistic'.")
 
 
-def _on_edge(search: Search, point: Point) -> bool:
+def _on_edge(evaluator: Evaluator, point: Point) -> bool:
     """Whether a small step, away from the feasible side of the best fit, leaves no policy."""
-    if search.policy.cell is Cell.OBJECTIVE or not point.z.any() or search.settings.expired:
+    policy, x, settings = evaluator.policy, point.decision.x, evaluator.settings.auxiliary()
+    if policy.cell is Cell.OBJECTIVE or x is None or not point.z.any() or settings.expired:
         return False
-    step = 1e-4 if search.nominal.finite else -1e-4
-    return search.probe(point.z * (1 + step)).value == INF
+    step = CLEARANCE if evaluator.nominal.finite else -CLEARANCE
+    beyond = evaluator.space.predictions(point.z * (1 + step))
+    # The same plan mostly serves, and any policy at all settles it.
+    variants = [with_integers_fixed(policy, x), policy][: 1 + policy.is_integer]
+    try:
+        return all(
+            PolicySolver(v).solve(beyond, settings, None, INF).value == INF for v in variants
+        )
+    except SolverError:
+        return False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, overload
@@ -11,24 +12,22 @@ from typing import TYPE_CHECKING, Any, overload
 import joblib
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from pyomo_opcost.analysis.call import Call, Options
 from pyomo_opcost.analysis.declaration import Declaration
 from pyomo_opcost.analysis.report import warn_of_notes
 from pyomo_opcost.analysis.solve import solve, trade_off
-from pyomo_opcost.arrays import INF
 from pyomo_opcost.display.plots import plot_sweep
 from pyomo_opcost.errors import DataError, OpCostError, listing, warn
-from pyomo_opcost.methods.plan import make_plan
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.results import Printable, Result, Status, Values
 from pyomo_opcost.tables.limits import MOST_POINTS
+from pyomo_opcost.tolerances import FEASIBLE, TIE
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_PATIENCE = 2.0  # seconds before a progress bar appears
+_TOO_LATE = "Time ran out before this point. Raise `time_limit`."
 
 
 @dataclass(frozen=True)
@@ -84,14 +83,16 @@ def sweep(call: Call, bias: str, c1: Iterable[float], test: Any, n_jobs: int) ->
             f"n_jobs must be a positive whole number, or −1 for all cores, not {n_jobs!r}."
         )
     if any(goal.value_weight for goal in goals):
-        make_plan(call.search, goals[0], call.method)  # a refusal is for the call, not for a point
+        call.plan(goals[0], call.method)  # a refusal is for the call, not for a point
     tests = _test_sets(call, test)
     ascending = sorted({goal.value_weight for goal in goals})
-    with tqdm(total=len(ascending), disable=None, delay=_PATIENCE, leave=False) as bar:
-        found: list[Result | Failure] = []
-        for point in _solve_all(call, bias, ascending, n_jobs):
-            found.append(point)
-            bar.update()
+    found: list[Result | Failure] = []
+    for point in _solve_all(call, bias, ascending, n_jobs):
+        found.append(point)
+        call.progress.heading = f"{len(found)}/{len(ascending)} points"
+        if isinstance(point, Result):
+            call.progress.report(bias, point.objective, point.bound)
+    found += [Failure(c1, OutOfTimeError(_TOO_LATE)) for c1 in ascending[len(found) :]]
     table = _table(call, found, tests)
     order = [ascending.index(goal.value_weight) for goal in goals]
     if len(unproved := table[table["status"] != Status.OPTIMAL]):
@@ -110,45 +111,51 @@ def _solve_all(
         return
     # Neighbours share most of their policies, so each job takes a run of them.
     runs = np.array_split(values, min(len(values), 2 * joblib.effective_n_jobs(n_jobs)))
-    deadline = time.time() + call.search.settings.seconds_left  # the one clock that machines share
+    deadline = time.time() + call.settings.seconds_left  # the one clock that machines share
+    options: Options = {**call.options, "progress": False}
     jobs = (
-        joblib.delayed(_job)(call.declaration, call.options, deadline, bias, run.tolist())
+        joblib.delayed(_job)(call.declaration, options, deadline, bias, run.tolist())
         for run in runs
     )
-    for points in joblib.Parallel(n_jobs, return_as="generator")(jobs):
-        for point in points:  # a copy that came through pickle has lost the user's block
-            directory = call.declaration.directory
-            yield replace(point, _destination=directory) if isinstance(point, Result) else point
+    directory = call.declaration.directory
+    # Workers cannot see this clock, so Ctrl-C has to break off the wait for them.
+    with suppress(KeyboardInterrupt), call.settings.clock.raising_at_ctrl_c():
+        for points in joblib.Parallel(n_jobs, return_as="generator")(jobs):
+            for point in points:  # a copy that came through pickle has lost the user's block
+                yield replace(point, _destination=directory) if isinstance(point, Result) else point
+            if call.settings.clock.stopped:
+                return
 
 
 def _job(
     declaration: Declaration, options: Options, deadline: float, bias: str, values: list[float]
 ) -> list[Result | Failure]:
     call = Call(declaration, {**options, "time_limit": max(deadline - time.time(), 0.0)})
-    return list(_solve_run(call, bias, values))
+    points = list(_solve_run(call, bias, values))
+    return points + [Failure(c1, OutOfTimeError(_TOO_LATE)) for c1 in values[len(points) :]]
 
 
 def _solve_run(call: Call, bias: str, values: list[float]) -> Iterator[Result | Failure]:
-    """One search serves every point, so cuts, incumbents and warm starts carry over."""
-    search, whole = call.search, call.search.settings
+    """One pool serves every point, so cuts, incumbents and warm starts carry over."""
+    settings = call.settings
     for k, c1 in enumerate(values):
+        if settings.expired and k:
+            return
         call.started = time.monotonic()
-        if whole.deadline < INF:  # one hard point may not starve the rest
-            share = whole.seconds_left * min(1.0, 3 / (len(values) - k))
-            search.settings = replace(whole, deadline=call.started + share)
-        try:
-            if whole.expired and k:
-                raise OutOfTimeError("Time ran out before this point. Raise `time_limit`.")
-            yield solve(call, bias, c1)
+        point: Result | Failure
+        try:  # one hard point may not starve the rest
+            with settings.clock.share(settings.seconds_left * min(1.0, 3 / (len(values) - k))):
+                point = solve(call, bias, c1)
         except OpCostError as error:
-            yield Failure(c1, error)
+            point = Failure(c1, error)
+        yield point
 
 
 def _test_sets(call: Call, test: Any) -> list[tuple[Any, Any]]:
     """One (X, y) for each regression, checked before any time is spent."""
     if test is None:
         return []
-    fittings = call.search.space.fittings
+    fittings = call.evaluator.space.fittings
     tests = [test] if len(fittings) == 1 else test
     pairs = isinstance(tests, list | tuple) and all(
         isinstance(t, list | tuple) and len(t) == 2 for t in tests
@@ -196,4 +203,4 @@ def _same_policy(first: Values, second: Values) -> bool:
         np.concatenate([np.ravel(values) for values in policy.values()])
         for policy in (first, second)
     )
-    return bool(np.allclose(a, b, rtol=1e-7, atol=1e-9 * float(np.abs(a).max())))
+    return bool(np.allclose(a, b, rtol=FEASIBLE, atol=TIE * float(np.abs(a).max())))

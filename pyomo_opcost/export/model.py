@@ -8,26 +8,24 @@ import numpy as np
 
 from pyomo_opcost.analysis.budget import unreachable
 from pyomo_opcost.analysis.call import Call
-from pyomo_opcost.analysis.cost_range import infeasible_good_model
 from pyomo_opcost.analysis.robust import robust
 from pyomo_opcost.arrays import Array
-from pyomo_opcost.errors import InfeasibleError, warn
-from pyomo_opcost.formulations import Draft, Goal, Region
-from pyomo_opcost.formulations.bilevel import BILEVEL
-from pyomo_opcost.formulations.duality import DUALITY
-from pyomo_opcost.formulations.envelope import ENVELOPE
+from pyomo_opcost.bounds.feasibility import all_feasible
+from pyomo_opcost.bounds.region import derive_region, region_for
+from pyomo_opcost.engine import Run, advance_all, choices
+from pyomo_opcost.errors import InfeasibleError, UnsupportedModelError, warn
+from pyomo_opcost.formulations import FORMULATIONS, Draft, Formulation, Goal, Need, Region, Shows
 from pyomo_opcost.methods.direct import draft_for
-from pyomo_opcost.methods.incumbent import first_point
-from pyomo_opcost.methods.plan import formulations_for, make_plan
-from pyomo_opcost.methods.region import derive_region
-from pyomo_opcost.methods.run import find_incumbent, proved_region, run
-from pyomo_opcost.methods.search import Search
-from pyomo_opcost.methods.verify import verify
-from pyomo_opcost.policy import Cell
+from pyomo_opcost.methods.scenarios import master
 from pyomo_opcost.policy.block import objective
-from pyomo_opcost.program import Expr, Feature, Program, constant
+from pyomo_opcost.program import Expr, Feature, Program, constant, label_text
 from pyomo_opcost.regression import Box
 from pyomo_opcost.results import Status
+from pyomo_opcost.search.evaluator import Evaluator
+from pyomo_opcost.search.method import Effort, Role
+from pyomo_opcost.search.scaling import scale
+from pyomo_opcost.search.slopes import has_bounded_slopes
+from pyomo_opcost.search.yardstick import best, witness
 
 _GENERATED = (
     "It holds only the {} that were generated in solving it, so it is exact for these settings "
@@ -37,57 +35,102 @@ _GENERATED = (
 
 def program_for(call: Call, goal: Goal) -> tuple[Program, str]:
     """The program whose optimum answers the goal, and a description of it."""
-    search = call.search
+    evaluator = call.evaluator
     if not (goal.value_weight or goal.is_budget):
-        point = search.require_policy(search.nominal, "at the fitted predictions")
-        draft = Draft(search.instance, goal, search.scale(goal), plain=True)
+        point = evaluator.require_policy(evaluator.nominal)
+        draft = Draft(evaluator.instance, goal, scale(evaluator, goal), plain=True)
         _show_policy(draft, point.decision.x)
         text = "The regression alone. The policy's variables are fixed at the best policy."
         return draft.finish(constant(0.0)), text
-    plan = make_plan(search, goal, call.method or formulations_for(search, goal.side)[0].name)
-    text, region = f"Formulation '{plan.formulation.name}': {plan.formulation.summary}.", None
-    first_point(search)
-    if infeasible_good_model(search, goal, plan).point is not None:
-        raise InfeasibleError(
-            "A good model leaves no feasible policy, so this end of the range is infinite and no "
-            "model has it as its optimum. Lower the slack."
-        )
-    if plan.needs_bounds:
-        if not find_incumbent(search, goal, plan):
-            raise unreachable(search, goal, plan)
-        region = proved_region(search, goal, plan)
+    formulation = _formulation(call, goal)
+    text, run = f"Formulation '{formulation.name}': {formulation.summary}.", _start(call, goal)
+    if (region := _region(call, run, formulation)) is not None:
         text += " The bounds on the predictions are derived for these settings and no others."
-    shown = None
-    shows_policy = plan.formulation is ENVELOPE or (
-        plan.formulation is DUALITY and search.policy.cell is Cell.OBJECTIVE
-    )
-    if shows_policy or plan.formulation is BILEVEL:
-        outcome = run(search, goal, plan)
-        if outcome.point is None:
-            raise unreachable(search, goal, plan)
-        if plan.formulation is not DUALITY:
-            if verify(search, goal, outcome.point, outcome.bound).status is not Status.OPTIMAL:
+    shown, shows = None, formulation.shows(evaluator.structure)
+    generated = Need.POLICIES in formulation.needs(evaluator.structure)
+    if generated or shows is Shows.NOTHING:
+        advance_all([run := call.prepare(goal, formulation.name)])
+        if run.point is None:
+            raise unreachable(call, run)
+        if generated:
+            if run.verdict.cause is not None:
                 warn("Policy generation stopped before a proof, so this model gives only a bound.")
             text += " " + _GENERATED.format("policies")
-        if shows_policy:
-            shown = outcome.point.decision.x
+        if shows is Shows.NOTHING:
+            shown = run.point.decision.x
             text += " The policy's variables are fixed at a best policy."
-    if region is None and (region := _shift_bounds(search, goal)) is not None:
+    if region is None and (region := _shift_bounds(evaluator, goal)) is not None:
         text += " The bounds on `shift` are derived for these settings and no others."
-    draft = draft_for(search, goal, region, plain=True)
+    draft = draft_for(evaluator, goal, region, plain=True)
     if shown is not None:
         _show_policy(draft, shown)
-    value = plan.formulation.value(draft)
-    if shown is None and plan.formulation in (DUALITY, BILEVEL):
+    value = formulation.value(draft)
+    if shows is Shows.SOME_POLICY:
         _make_policy_best(draft, value)
     return draft.finish(value), text
 
 
+def _formulation(call: Call, goal: Goal) -> Formulation:
+    """The one that the caller named, or else the plainest that is exact here."""
+    evaluator, structure, policy = call.evaluator, call.evaluator.structure, call.evaluator.policy
+    usable = [
+        each
+        for each in FORMULATIONS
+        if each.accepts(structure, goal.side)
+        and (Need.SLOPES not in each.needs(structure) or has_bounded_slopes(evaluator, goal.side))
+    ]
+    if not usable:
+        cross = policy.cross
+        term = int(np.flatnonzero(~policy.integer[cross.column])[0])
+        raise UnsupportedModelError(
+            f"In {label_text(policy.rows[cross.row[term]])} a prediction multiplies the continuous "
+            f"variable {label_text(policy.columns[cross.column[term]])}, and the policy also has "
+            "integer variables. No one model states the pessimistic side of such a policy. Make "
+            "that variable integer, relax the others, or export the optimistic side or robust=True."
+        )
+    call.plan(goal, call.method or usable[0].name)  # refuses a choice that cannot work
+    return next((each for each in usable if each.name == call.method), usable[0])
+
+
+def _start(call: Call, goal: Goal) -> Run:
+    """An incumbent, from which the bounds follow, and whatever the quick methods prove."""
+    evaluator, structure = call.evaluator, call.evaluator.structure
+    # Only a budget needs more than quick steps to find its first model.
+    dearest = Effort.MODERATE if goal.is_budget else Effort.QUICK
+    methods = [
+        method
+        for method in choices(evaluator.instance, goal)
+        if method.role is not Role.PROVES and method.effort(structure, goal) <= dearest
+    ]
+    advance_all([run := Run(evaluator, goal, methods, call.settings.auxiliary())])
+    if (
+        witness(evaluator, goal) is None
+        and not all_feasible(run.search)
+        and witness(evaluator, goal) is None
+    ):
+        warn(
+            "Some good model may have no feasible policy. This model leaves out any that has none."
+        )
+    if witness(evaluator, goal) is not None:
+        raise InfeasibleError(
+            "A good model leaves no feasible policy, so this end of the range is infinite and no "
+            "model has it as its optimum. Lower the slack."
+        )
+    return run
+
+
+def _region(call: Call, run: Run, formulation: Formulation) -> Region | None:
+    if run.point is None and formulation.needs_region(call.evaluator.instance, run.goal):
+        raise unreachable(call, run)
+    return region_for(run.search, formulation)
+
+
 def robust_program(call: Call, slack: float) -> tuple[Program, str]:
-    result, scenarios = robust(call, slack)
+    result = robust(call, slack)
     if result.status is not Status.OPTIMAL:
         warn("Scenario generation stopped before a proof, so this model gives only a bound.")
-    program = scenarios.master()
+    program = master(call.evaluator)
+    program.objective += call.evaluator.instance.constant
     for k, fit in enumerate(result.fits):
         tag = k if len(result.fits) > 1 else None
         labels = [("coef", name if tag is None else (tag, name)) for name in fit.coef.index]
@@ -97,14 +140,16 @@ def robust_program(call: Call, slack: float) -> tuple[Program, str]:
     return program, text + " The coefficients are fixed at the policy's worst case."
 
 
-def _shift_bounds(search: Search, goal: Goal) -> Region | None:
+def _shift_bounds(evaluator: Evaluator, goal: Goal) -> Region | None:
     """A convex model needs none, but SCIP's first relaxation of it is unbounded without them."""
-    curved = search.space.is_quadratic or Feature.SMOOTH in search.space.features
-    if not curved or search.best(goal) is None:
+    curved = evaluator.space.is_quadratic or Feature.SMOOTH in evaluator.space.features
+    if not curved or best(evaluator, goal) is None:
         return None
-    box = derive_region(search, goal).z
+    box = derive_region(evaluator, goal).z
     wide = Box(2 * box.low, 2 * box.high)  # so that no reader's tolerance meets them
-    return replace(search.instance.everywhere(), z=wide) if np.isfinite(box.reach).any() else None
+    return (
+        replace(evaluator.instance.everywhere(), z=wide) if np.isfinite(box.reach).any() else None
+    )
 
 
 def _make_policy_best(draft: Draft, value: Expr) -> None:

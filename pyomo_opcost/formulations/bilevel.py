@@ -4,40 +4,37 @@
     and for each known rule:  t ≤ cost(rule(β), β)  or  β breaks one of its rows by δ
 
 V jumps where a policy stops being feasible, and the supremum beyond a jump is not attained. So a
-rule counts as feasible until a row is broken by δ = MARGIN of that row's unit, and the optimum is
-exact for that margin. Each big-M is the range of its own expression over the derived region.
+rule counts as feasible until a row is broken by δ, a small share of how far it can move, and the
+optimum is exact for that margin. Each big-M is the range of its own expression over the derived
+region.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import sparse
 
-from pyomo_opcost.arrays import Array
-from pyomo_opcost.formulations.draft import Draft, Formulation
+from pyomo_opcost.arrays import INF, Array
+from pyomo_opcost.formulations.draft import Draft, Formulation, Need, Shows
 from pyomo_opcost.formulations.goal import PESSIMISTIC
-from pyomo_opcost.formulations.instance import Instance
+from pyomo_opcost.formulations.instance import Instance, Region
 from pyomo_opcost.formulations.joint import features_of
+from pyomo_opcost.formulations.structure import Structure
 from pyomo_opcost.policy import Cell, Policy
 from pyomo_opcost.policy.block import add_feasible_set, objective
 from pyomo_opcost.policy.rule import Rule
 from pyomo_opcost.program import Expr, Feature, dot
 from pyomo_opcost.regression import Box
 from pyomo_opcost.regression.sets.support import over_box
+from pyomo_opcost.tolerances import STEP_MARGIN
 
-MARGIN = 1e-5
 
-
-def _accepts(instance: Instance, side: int) -> bool:
-    policy = instance.policy
+def _accepts(structure: Structure, side: int) -> bool:
+    stepped = structure.integer and structure.cell is not Cell.OBJECTIVE
     # A rule is linear in the predictions only if they multiply no continuous variable in a row.
-    linear_rules = bool(policy.integer[policy.cross.column].all())
-    return (
-        side == PESSIMISTIC
-        and policy.is_integer
-        and policy.cell is not Cell.OBJECTIVE
-        and linear_rules
-    )
+    return side == PESSIMISTIC and stepped and not structure.scales_continuous
 
 
 def _value(draft: Draft) -> Expr:
@@ -55,16 +52,36 @@ def _value(draft: Draft) -> Expr:
     return -top
 
 
+def value_within_margin(
+    instance: Instance, region: Region, rules: Sequence[Rule], predictions: Array
+) -> float:
+    """The least cost among the rules that count as feasible at these predictions."""
+    box, least = instance.space.linked(region.change), INF
+    for rule in rules:
+        slack, slopes = _slacks(rule, Box(box.low - rule.at, box.high - rule.at))
+        if np.all(slack + slopes @ (predictions - rule.at) > -STEP_MARGIN):
+            least = min(least, instance.policy.value(rule(predictions), predictions))
+    return least
+
+
+def _slacks(rule: Rule, around: Box) -> tuple[Array, Array]:
+    """The rule's slacks and their slopes, each in a unit no larger than its move over the box."""
+    slopes = rule.slack_slope.toarray()
+    move = over_box(slopes, around) + over_box(-slopes, around)
+    unit = np.where(move > 0, np.minimum(move, 1.0), 1.0)
+    return rule.slack / unit, slopes / unit[:, None]
+
+
 def _broken(draft: Draft, rule: Rule, around: Box) -> Expr:
     """A binary for each row that the region can break; it is 1 only if the row is broken."""
-    slopes = rule.slack_slope.toarray()
-    can = rule.slack - over_box(-slopes, around) <= -MARGIN
-    slopes, slack = slopes[can], rule.slack[can]
-    most = slack + over_box(slopes, around) + MARGIN
+    slack, slopes = _slacks(rule, around)
+    can = slack - over_box(-slopes, around) <= -STEP_MARGIN
+    slopes, slack = slopes[can], slack[can]
+    most = slack + over_box(slopes, around) + STEP_MARGIN
     program = draft.program
     broken = program.variables("optimality", "broken", len(slack), lower=0, upper=1, integer=True)
     body = dot(slopes, draft.predictions) + (slack - slopes @ rule.at) + broken * most
-    program.constrain("optimality", "breaks_row", body, upper=most - MARGIN, unit=1.0)
+    program.constrain("optimality", "breaks_row", body, upper=most - STEP_MARGIN, unit=1.0)
     program.constrain("optimality", "one_break", broken.sum(), upper=1.0)
     return broken
 
@@ -89,4 +106,6 @@ BILEVEL = Formulation(
     _accepts,
     lambda instance: features_of(instance.policy) | {Feature.INTEGER},
     _value,
+    lambda _: {Need.BOX, Need.CEILING, Need.POLICIES},
+    lambda _: Shows.SOME_POLICY,
 )

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property
 
 import numpy as np
 
 from pyomo_opcost.arrays import INF, Array
-from pyomo_opcost.formulations.goal import Goal
+from pyomo_opcost.formulations.goal import OPTIMISTIC, Goal
 from pyomo_opcost.formulations.instance import Instance, Piece, Region
+from pyomo_opcost.formulations.structure import Structure
 from pyomo_opcost.policy.rule import Rule
 from pyomo_opcost.program import Expr, Feature, Program, dot
 from pyomo_opcost.regression import Box
@@ -89,12 +91,33 @@ class Draft:
             )
         if goal.is_budget:
             program.constrain("policy", "budget", value, upper=goal.max_value, unit=scale.value)
-        # Our own solves leave out the least loss, whose size would swamp the gap.
-        loss = self._rise + (self.instance.space.least if self.plain else 0.0)
+        loss = self._rise
+        if self.plain:  # our own solves leave out these constants, whose size would swamp the gap
+            loss, value = (
+                loss + self.instance.space.least,
+                value + goal.side * self.instance.constant,
+            )
         program.minimize(goal.loss_weight * loss + goal.value_weight * value, scale.objective)
         if goal.is_extreme:
             program.sense = goal.side * self.instance.policy.sense
         return program
+
+
+class Need(Enum):
+    """What must be derived before a formulation is exact."""
+
+    SLOPES = auto()  # finite bounds on the gradients of W's pieces
+    BOX = auto()  # finite bounds on the predictions
+    CEILING = auto()  # a finite bound on V
+    POLICIES = auto()  # those that a solve generates
+
+
+class Shows(Enum):
+    """What the user's own variables hold in a formulation's optimum."""
+
+    BEST_POLICY = auto()
+    SOME_POLICY = auto()
+    NOTHING = auto()
 
 
 @dataclass(frozen=True)
@@ -103,7 +126,22 @@ class Formulation:
 
     name: str
     summary: str
-    accepts: Callable[[Instance, int], bool]
+    accepts: Callable[[Structure, int], bool]
     features: Callable[[Instance], Set[Feature]]
     """What it adds to the regression block's own features."""
     value: Callable[[Draft], Expr]
+    needs: Callable[[Structure], Set[Need]] = lambda _: {Need.BOX}
+    shows: Callable[[Structure], Shows] = lambda _: Shows.BEST_POLICY
+
+    def all_features(self, instance: Instance, goal: Goal) -> set[Feature]:
+        features = set(instance.space.features | self.features(instance))
+        if goal.is_extreme and Feature.QUADRATIC_OBJECTIVE in features:
+            features.add(Feature.QUADRATIC_ROW)
+        return features
+
+    def needs_region(self, instance: Instance, goal: Goal) -> bool:
+        """Whether it is not convex, even with its integers relaxed."""
+        curved = self.all_features(instance, goal) & {Feature.NONCONVEX, Feature.NONLINEAR}
+        return bool(curved) or not (
+            goal.side == OPTIMISTIC or instance.structure.is_upper_envelope(goal.side)
+        )

@@ -10,17 +10,17 @@ depend on β, and the policy's own variables are there to show it.
 
 from __future__ import annotations
 
-from pyomo_opcost.formulations.draft import Draft, Formulation
+from pyomo_opcost.formulations.draft import Draft, Formulation, Need, Shows
 from pyomo_opcost.formulations.goal import PESSIMISTIC
-from pyomo_opcost.formulations.instance import Instance
 from pyomo_opcost.formulations.joint import features_of, least_cost
+from pyomo_opcost.formulations.structure import Structure
 from pyomo_opcost.policy import Cell
 from pyomo_opcost.policy.block import add_feasible_set
 from pyomo_opcost.program import Expr
 
 
-def _accepts(instance: Instance, side: int) -> bool:
-    return side == PESSIMISTIC and instance.has_pieces and not instance.policy.is_integer
+def _accepts(structure: Structure, side: int) -> bool:
+    return side == PESSIMISTIC and structure.has_pieces and not structure.integer
 
 
 def _value(draft: Draft) -> Expr:
@@ -36,4 +36,6 @@ DUALITY = Formulation(
     _accepts,
     lambda instance: features_of(instance.dual),
     _value,
+    lambda structure: {Need.BOX, Need.SLOPES} if structure.cell is Cell.RHS else {Need.BOX},
+    lambda structure: Shows.SOME_POLICY if structure.cell is Cell.RHS else Shows.NOTHING,
 )

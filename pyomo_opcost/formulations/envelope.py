@@ -9,7 +9,7 @@ has no better piece at the master's β.
 
 from __future__ import annotations
 
-from pyomo_opcost.formulations.draft import Draft, Formulation
+from pyomo_opcost.formulations.draft import Draft, Formulation, Need, Shows
 from pyomo_opcost.program import Expr
 
 
@@ -28,7 +28,9 @@ def _value(draft: Draft) -> Expr:
 ENVELOPE = Formulation(
     "cuts",
     "each solve of the policy gives a linear bound on its value, and a few meet the optimum",
-    lambda instance, side: instance.is_upper_envelope(side),
+    lambda structure, side: structure.is_upper_envelope(side),
     lambda instance: set(),
     _value,
+    lambda _: {Need.BOX, Need.POLICIES},
+    lambda _: Shows.NOTHING,
 )

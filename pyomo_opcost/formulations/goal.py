@@ -21,6 +21,10 @@ class Goal:
     value_weight: float
     max_rise: float = INF
     max_value: float = INF
+    total: bool = False
+    """Whether a model with no feasible policy counts, with V = +∞. Otherwise it is left out."""
+    committed: bool = False
+    """Whether one policy must serve every good model. Then V is that policy's worst case."""
 
     @staticmethod
     def trade_off(side: int, c1: float) -> Goal:
@@ -29,6 +33,16 @@ class Goal:
     @staticmethod
     def extreme(side: int, slack: float) -> Goal:
         return Goal(side, 0.0, 1.0, max_rise=slack)
+
+    @staticmethod
+    def end(side: int, slack: float) -> Goal:
+        """An end of a range."""
+        return Goal(side, 0.0, 1.0, max_rise=slack, total=side == PESSIMISTIC)
+
+    @staticmethod
+    def robust(slack: float) -> Goal:
+        """The worst case is minimised, so its bounds are lower ones, like an optimistic end's."""
+        return Goal(OPTIMISTIC, 0.0, 1.0, max_rise=slack, committed=True)
 
     @staticmethod
     def budget(side: int, target: float) -> Goal:

@@ -9,7 +9,8 @@ import numpy as np
 
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.formulations.goal import OPTIMISTIC
-from pyomo_opcost.policy import Cell, Policy
+from pyomo_opcost.formulations.structure import Structure
+from pyomo_opcost.policy import Policy
 from pyomo_opcost.policy.dual import dual
 from pyomo_opcost.regression import Box, Space
 
@@ -36,6 +37,8 @@ class Region:
     """On f − origin."""
     least_value: float = -INF
     """On W."""
+    level: float = INF
+    """On the rise."""
 
     @property
     def finite(self) -> bool:
@@ -46,27 +49,22 @@ class Region:
 class Instance:
     space: Space
     policy: Policy
+    constant: float = 0.0
+    """The objective's constant, kept out of `policy` and V so that it costs no digits."""
 
-    @property
-    def has_pieces(self) -> bool:
-        """Whether V is the least, or the greatest, of finitely many linear functions of ŷ."""
-        cell = self.policy.cell
-        return cell is Cell.OBJECTIVE or (cell is Cell.RHS and not self.policy.is_integer)
-
-    def is_upper_envelope(self, side: int) -> bool:
-        """Whether W is the greatest of its pieces, and so convex in the predictions."""
-        if self.policy.cell is Cell.OBJECTIVE:
-            return side != OPTIMISTIC or not self.policy.cost_slope.nnz
-        return self.has_pieces and side == OPTIMISTIC
-
-    def is_convex(self, side: int) -> bool:
-        return self.is_upper_envelope(side) and self.space.convex and not self.space.links
+    @cached_property
+    def structure(self) -> Structure:
+        return Structure.of(self.space, self.policy)
 
     def family(self, side: int) -> Policy | None:
         """If W is the least of its pieces: the policy, predicted in its objective, whose V is W."""
-        if not self.has_pieces or self.is_upper_envelope(side):
+        if not self.structure.is_lower_envelope(side):
             return None
         return self.policy if side == OPTIMISTIC else self.dual
+
+    def shown(self, value: float) -> float:
+        """V as the user knows it."""
+        return self.policy.sense * (value + self.constant) + 0.0
 
     @cached_property
     def dual(self) -> Policy:

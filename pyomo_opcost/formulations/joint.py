@@ -12,7 +12,7 @@ import numpy as np
 from pyomo_opcost.arrays import INF
 from pyomo_opcost.formulations.draft import Draft, Formulation
 from pyomo_opcost.formulations.goal import OPTIMISTIC
-from pyomo_opcost.formulations.instance import Instance
+from pyomo_opcost.formulations.structure import Structure
 from pyomo_opcost.policy import Policy
 from pyomo_opcost.policy.block import add_feasible_set, objective
 from pyomo_opcost.program import Expr, Feature, dot
@@ -54,7 +54,7 @@ def features_of(policy: Policy) -> set[Feature]:
     )
 
 
-def _accepts(instance: Instance, side: int) -> bool:
+def _accepts(structure: Structure, side: int) -> bool:
     return side == OPTIMISTIC
 
 

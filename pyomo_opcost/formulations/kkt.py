@@ -12,10 +12,11 @@ from __future__ import annotations
 import numpy as np
 
 from pyomo_opcost.arrays import INF
-from pyomo_opcost.formulations.draft import Draft, Formulation
+from pyomo_opcost.formulations.draft import Draft, Formulation, Need
 from pyomo_opcost.formulations.goal import PESSIMISTIC
-from pyomo_opcost.formulations.instance import Instance
 from pyomo_opcost.formulations.joint import cost_of, features_of
+from pyomo_opcost.formulations.structure import Structure
+from pyomo_opcost.policy import Cell
 from pyomo_opcost.policy.block import add_feasible_set, add_variables, row_bodies
 from pyomo_opcost.policy.dual import one_sided
 from pyomo_opcost.program import Expr, Feature, renamed
@@ -23,8 +24,8 @@ from pyomo_opcost.program import Expr, Feature, renamed
 _FAR = 1e6
 
 
-def _accepts(instance: Instance, side: int) -> bool:
-    return side == PESSIMISTIC and not instance.policy.is_integer
+def _accepts(structure: Structure, side: int) -> bool:
+    return side == PESSIMISTIC and not structure.integer
 
 
 def _value(draft: Draft) -> Expr:
@@ -50,4 +51,6 @@ KKT = Formulation(
     _accepts,
     lambda instance: features_of(instance.policy) | {Feature.SOS},
     _value,
+    # With no product and no link it is linear but for its pairs.
+    lambda structure: set() if structure.cell is Cell.RHS and not structure.linked else {Need.BOX},
 )

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 from pyomo_opcost.arrays import Array
+from pyomo_opcost.certificate import Yardstick
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.tables.data import number
 
@@ -85,9 +86,13 @@ class Trained:
     logistic: bool = False
 
     @property
+    def yardstick(self) -> Yardstick:
+        return Yardstick(max(self.objective, self.floor, 1e-300))
+
+    @property
     def gap(self) -> float:
         # A bound above the objective proves nothing either.
-        return abs(self.objective - self.bound) / max(self.objective, self.floor, 1e-300)
+        return self.yardstick.gap(abs(self.objective - self.bound))
 
     def predict(self, X: Array) -> Array:
         return np.asarray(expit(self.linear.at(X))) if self.logistic else self.linear.at(X)

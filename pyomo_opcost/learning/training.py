@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from pyomo_opcost.arrays import Array
+from pyomo_opcost.certificate import Bound, Certificate, Status
 from pyomo_opcost.errors import warn
 from pyomo_opcost.learning.instances import Instances
 from pyomo_opcost.learning.separable import train_separable
 from pyomo_opcost.learning.specification import REL_GAP, Family, Specification, Trained
 from pyomo_opcost.learning.spo import SpoTraining
-from pyomo_opcost.results import Status
+from pyomo_opcost.search.verify import checked_value
 from pyomo_opcost.solvers import Settings
 
 _CERTAIN = 1e-9
@@ -40,8 +41,14 @@ def train(
 
 
 def proof_status(model: Trained, settings: Settings) -> Status:
-    if model.gap <= REL_GAP:
-        return Status.OPTIMAL
-    cause = "at the time limit" if settings.expired else "at the limit of floating-point accuracy"
-    warn(f"Training stopped {cause}, with a gap of {model.gap:.2g} between its loss and its bound.")
-    return Status.TIME_LIMIT if settings.expired else Status.FEASIBLE
+    certificate = Certificate[None]()
+    certificate.add(checked_value(model.objective, model.yardstick))
+    certificate.add(Bound(model.objective - abs(model.objective - model.bound), "training"))
+    verdict = certificate.verdict(REL_GAP, settings.expired)
+    if verdict.cause is not None:
+        cause = "the time limit" if settings.expired else "the limit of floating-point accuracy"
+        warn(
+            f"Training stopped at {cause}, with a gap of {model.gap:.2g} between its loss and its "
+            "bound."
+        )
+    return verdict.status

@@ -8,109 +8,116 @@ than the links do, that converges to a proof. Otherwise the global solver gets t
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from pyomo_opcost.arrays import INF, Array, norm
-from pyomo_opcost.formulations import Draft, Goal, Piece, Region
-from pyomo_opcost.methods.search import Outcome, Point, Search
-from pyomo_opcost.methods.shortfall import Shortfall
+from pyomo_opcost.bounds.region import proved_region
+from pyomo_opcost.bounds.shortfall import Shortfall
+from pyomo_opcost.certificate import Bound
+from pyomo_opcost.formulations import Draft, Goal, Piece, Region, Structure
 from pyomo_opcost.program import dot
 from pyomo_opcost.regression import Box, Space
 from pyomo_opcost.regression.sets.support import over_box
+from pyomo_opcost.search.method import Effort, Method, Role, Search, Step
+from pyomo_opcost.search.pool import Point
+from pyomo_opcost.search.scaling import scale
 from pyomo_opcost.solvers import solve
+from pyomo_opcost.tolerances import GAP
 
 _MOST_PREDICTIONS = 200  # bounding the exposure to each takes two LPs
 _MOST_COORDINATES = 30
 _PROGRESS = 0.9
-_CLEARANCE = 1e-7  # of the gap's divisor, which keeps the incumbent clear of solvers' tolerances
+_CLEARANCE = 1e-7  # of the objective's unit, which keeps the incumbent clear of solvers' tolerances
 _COARSENESS = 100  # a side of the box needs fewer digits than an optimum
+_PADDING = 1e-5
 _STEPS = 10
 
 
-def can_contract(search: Search, side: int) -> bool:
-    space, instance = search.space, search.instance
-    slow = bool(space.links) or any(f.sample is not None for f in space.fittings)
-    small = instance.is_upper_envelope(side) or len(space.origin) <= _MOST_PREDICTIONS
-    return (
-        slow and small and instance.has_pieces and space.convex and space.size <= _MOST_COORDINATES
-    )
+class Contraction(Method):
+    name, role = "contraction", Role.ASSISTS
+
+    def declines(self, structure: Structure, goal: Goal) -> str | None:
+        if goal.committed or structure.is_convex(goal.side):
+            return "the problem is convex already"
+        if not (structure.has_pieces and structure.convex_set):
+            return "its relaxations would not be convex"
+        if not (structure.linked or structure.keeps_rows):
+            return "nothing here slows the global solver"
+        few = structure.is_upper_envelope(goal.side) or structure.predictions <= _MOST_PREDICTIONS
+        return None if few and structure.coefficients <= _MOST_COORDINATES else "it is too large"
+
+    def effort(self, structure: Structure, goal: Goal) -> Effort:
+        return Effort.MODERATE
+
+    def steps(self, search: Search) -> Iterator[Step]:
+        """Each narrower region goes to the pool, as it still holds an optimal model."""
+        evaluator, goal, pool = search.evaluator, search.goal, search.evaluator.pool
+        region, family = proved_region(search), evaluator.instance.family(goal.side)
+        shortfall = None if family is None else Shortfall(evaluator, family, goal.side)
+        if not region.finite or (shortfall is not None and not shortfall.is_bounded):
+            return
+        best = _descend(search)
+        while not search.settings.expired:
+            fall = 0.0 if shortfall is None else shortfall.over(best, region.change)
+            if fall == INF:
+                return
+            draft = _relaxation(search, region, best, _pieces(search, best), fall)
+            found = solve(draft.program, search.settings.auxiliary())
+            yield Bound(found.bound, self.name, found.solver)
+            if found.x is not None:
+                known = len(pool.pieces)
+                evaluator.evaluate_within(draft.z.at(found.x), goal.max_rise)
+                if len(pool.pieces) > known:
+                    best = _descend(search)
+            before, region = region, _narrowed(search, draft, best, found.x)
+            pool.regions[goal] = region
+            if not _extent(region) < _PROGRESS * _extent(before):
+                return
 
 
-def contract(search: Search, goal: Goal, region: Region) -> tuple[Region | None, Outcome]:
-    """A region that still holds an optimal model, or None if the outcome is already a proof."""
-    family, bound, solver = search.instance.family(goal.side), -INF, ""
-    shortfall = None if family is None else Shortfall(search, family, goal.side)
-    if not region.finite or (shortfall is not None and not shortfall.is_bounded):
-        return region, Outcome(search.best(goal), bound, solver)
-    best = _descend(search, goal)
-    while not search.settings.expired:
-        fall = 0.0 if shortfall is None else shortfall.over(best, region.change)
-        if fall == INF:
-            break
-        draft = _relaxation(search, goal, region, best, _pieces(search, goal, best), fall)
-        found = solve(draft.program, search.settings.auxiliary())
-        bound, solver = max(bound, found.bound), found.solver
-        if search.gap(goal, best, bound) <= search.settings.rel_gap / 2:
-            return None, Outcome(search.best(goal), bound, solver)
-        if found.x is not None:
-            known = len(search.pieces)
-            search.evaluate(draft.z.at(found.x))
-            if len(search.pieces) > known:
-                best = _descend(search, goal)
-        before, region = region, _narrowed(search, draft, best, found.x)
-        if not _extent(region) < _PROGRESS * _extent(before):
-            break
-    return region, Outcome(search.best(goal), bound, solver)
-
-
-def _descend(search: Search, goal: Goal) -> Point:
+def _descend(search: Search) -> Point:
     """A local optimum: follow the links' tangents, and ask the policy problem where that ends."""
-    space, settings = search.space, search.settings.auxiliary()
+    evaluator, settings = search.evaluator, search.settings.auxiliary()
+    space, known_pieces = evaluator.space, evaluator.pool.pieces
     for _ in range(_STEPS):
-        best, known = _incumbent(search, goal), len(search.pieces)
-        z, pieces = best.z, _pieces(search, goal, best)
+        best, known = search.require_incumbent(), len(known_pieces)
+        z, pieces = best.z, _pieces(search, best)
         for _ in range(_STEPS if space.links else 1):
-            here = replace(search.instance.everywhere(), change=Box(*[space.design @ z] * 2))
-            draft = _relaxation(search, goal, here, best, pieces, 0.0)
+            here = replace(evaluator.instance.everywhere(), change=Box(*[space.design @ z] * 2))
+            draft = _relaxation(search, here, best, pieces, 0.0)
             found = solve(draft.program, settings)
             if found.x is None:
                 break
             z, last = draft.z.at(found.x), z
-            if norm(z - last) <= 1e-6 * norm(z):
+            if norm(z - last) <= GAP * norm(z):
                 break
-        search.evaluate(z)
-        if len(search.pieces) == known or settings.expired:
+        evaluator.evaluate_within(z, search.goal.max_rise)
+        if len(known_pieces) == known or settings.expired:
             break
-    return _incumbent(search, goal)
+    return search.require_incumbent()
 
 
-def _incumbent(search: Search, goal: Goal) -> Point:
-    best = search.best(goal)
-    assert best is not None
-    return best
-
-
-def _pieces(search: Search, goal: Goal, best: Point) -> list[Piece]:
-    upper = search.instance.is_upper_envelope(goal.side)
-    return list(search.pieces) if upper else [search.piece_at(best)]
+def _pieces(search: Search, best: Point) -> list[Piece]:
+    upper = search.evaluator.structure.is_upper_envelope(search.goal.side)
+    return list(search.evaluator.pool.pieces) if upper else [best.piece]
 
 
 def _relaxation(
-    search: Search, goal: Goal, region: Region, best: Point, pieces: list[Piece], fall: float
+    search: Search, region: Region, best: Point, pieces: list[Piece], fall: float
 ) -> Draft:
     """The goal, with W ≥ (a line under each piece over the region) − `fall`."""
-    space = search.space
-    scale = replace(search.scale(goal, best), objective=search.denominator(goal, best))
-    draft = Draft(search.instance, goal, scale, region)
+    evaluator, space, goal = search.evaluator, search.evaluator.space, search.goal
+    draft = Draft(evaluator.instance, goal, scale(evaluator, goal, best), region)
     weights = goal.side * np.array([piece.gradient for piece in pieces])
     offsets, slopes = _lines_under(space, weights, region.change, best.z)
     offsets += goal.side * np.array([piece.offset for piece in pieces]) - fall
     level = goal.side * best.value  # so that a large constant costs no digits
-    top = draft.program.variables("optimality", "value", unit=scale.value) + level
+    top = draft.program.variables("optimality", "value", unit=draft.scale.value) + level
     lines = dot(slopes @ space.design, draft.z) + (offsets + slopes @ space.origin)
-    draft.program.constrain("optimality", "line", lines - top, upper=0.0, unit=scale.value)
+    draft.program.constrain("optimality", "line", lines - top, upper=0.0, unit=draft.scale.value)
     draft.finish(top)
     return draft
 
@@ -130,8 +137,8 @@ def _lines_under(space: Space, weights: Array, change: Box, z: Array) -> tuple[A
 
 def _narrowed(search: Search, draft: Draft, best: Point, start: Array | None) -> Region:
     """The box around the models that are as good as the incumbent in the relaxation."""
-    space, program, goal, old = search.space, draft.program, draft.goal, draft.region
-    size = search.denominator(goal, best)
+    space, program, goal, old = search.evaluator.space, draft.program, draft.goal, draft.region
+    size = draft.scale.objective
     cutoff = goal.score(best.rise, best.value) + _CLEARANCE * size
     program.constrain("optimality", "cutoff", program.objective, upper=cutoff, unit=size)
 
@@ -141,7 +148,7 @@ def _narrowed(search: Search, draft: Draft, best: Point, start: Array | None) ->
             unit = draft.scale.z * norm(rows[i])
             for end, sign in enumerate(() if search.settings.expired else (1, -1)):
                 program.minimize(dot(sign * rows[i], draft.z), _COARSENESS * unit)
-                least = solve(program, search.settings.auxiliary(), start).bound - 1e-5 * unit
+                least = solve(program, search.settings.auxiliary(), start).bound - _PADDING * unit
                 ends[end, i] = max(ends[end, i], min(least, sign * rows[i] @ best.z))
         return Box(ends[0], -ends[1])
 

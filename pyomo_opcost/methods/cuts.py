@@ -6,112 +6,118 @@ the two bounds meet after finitely many rounds: a handful in practice, as the lo
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Set
 from dataclasses import replace
 
 import numpy as np
 
-from pyomo_opcost.arrays import INF
-from pyomo_opcost.errors import UnboundedError
-from pyomo_opcost.formulations import Goal, Piece, Region
-from pyomo_opcost.methods.response import respond
-from pyomo_opcost.methods.search import Outcome, Point, Search
+from pyomo_opcost.arrays import INF, Array
+from pyomo_opcost.bounds.region import region_for
+from pyomo_opcost.certificate import Bound
+from pyomo_opcost.formulations import ENVELOPE, Goal, Instance, Piece, Region, Structure
+from pyomo_opcost.methods.direct import NO_MODEL, no_optimum
 from pyomo_opcost.policy import PolicySolver
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.policy.variants import elastic, recession
+from pyomo_opcost.program import Feature
 from pyomo_opcost.regression import Box
+from pyomo_opcost.search.method import Declined, Effort, Method, Role, Search, Step
+from pyomo_opcost.search.pool import Point
+from pyomo_opcost.search.response import respond
+from pyomo_opcost.search.scaling import scale
 from pyomo_opcost.solvers import Solution, Termination
+from pyomo_opcost.tolerances import FINEST_GAP, GAP
 
-_FARTHEST = 1e6
+_REACHES = np.geomspace(1.0, 1e6, 4)  # in z, as shares of the loss's root
 
 
-def solve_by_cuts(search: Search, goal: Goal, region: Region | None) -> Outcome:
-    bound, solver, near, last = -INF, "", None, None
-    while not search.settings.expired:
-        known = len(search.pieces) + len(search.walls)
-        found = _master(search, goal, region, near)
-        solver, bound = found.solver, max(bound, found.bound)
-        if found.termination is Termination.INFEASIBLE:
-            return Outcome(None, INF, solver)
-        try:
-            if found.termination is Termination.UNBOUNDED:
-                _look_further(search, goal)
-                continue
-            if found.x is None:
-                break
-            last = _query(search, found)
-        except OutOfTimeError:
-            break
-        exact = len(search.pieces) + len(search.walls) == known
-        gap = search.gap(goal, last, bound) if search.admits(goal, last) else INF
+class Cuts(Method):
+    name, summary, role, portable = ENVELOPE.name, ENVELOPE.summary, Role.PROVES, False
+
+    def declines(self, structure: Structure, goal: Goal) -> str | None:
+        fits = ENVELOPE.accepts(structure, goal.side) and not goal.committed
+        return None if fits else "the value on this side is not convex in the predictions"
+
+    def effort(self, structure: Structure, goal: Goal) -> Effort:
+        return Effort.QUICK if structure.is_convex(goal.side) else Effort.OPEN_ENDED
+
+    def features(self, instance: Instance, goal: Goal) -> Set[Feature]:
+        return ENVELOPE.all_features(instance, goal)
+
+    def steps(self, search: Search) -> Iterator[Step]:
+        evaluator, goal, pool = search.evaluator, search.goal, search.evaluator.pool
+        region, near = region_for(search, ENVELOPE), None
+        coarse = not evaluator.structure.is_convex(goal.side)
         # An LP is cheap enough to go on until the master is exact, which also polishes the model.
-        enough = search.settings.rel_gap / 2 if search.policy.is_integer else 1e-12
-        if gap <= (search.settings.rel_gap / 2 if exact else enough * (not goal.is_budget)):
-            return Outcome(last, bound, solver)
-        if exact:
-            if near is not None or not last.finite:
-                break
-            near = last  # the first guess at the scale was too far off to close the gap
-    return Outcome(search.best(goal), bound, solver)
+        enough = 0.5 if evaluator.policy.is_integer else FINEST_GAP / GAP
+        while not search.settings.expired:
+            known, found = pool.cuts, _master(search, region, near)
+            bound = Bound(found.bound, self.name, found.solver or "highs", coarse=coarse)
+            if found.termination is Termination.INFEASIBLE:
+                yield Declined(NO_MODEL) if search.incumbent else replace(bound, value=INF)
+                return
+            if found.termination is Termination.UNBOUNDED:
+                _look_further(search)
+                continue
+            try:
+                last = None if found.x is None else _query(search, found.x)
+            except OutOfTimeError:
+                last = None
+            exact = pool.cuts == known
+            done = search.closes(bound.value, 0.5 if exact else enough * (not goal.is_budget))
+            if last is None or done or (exact and (near is not None or not last.finite)):
+                yield bound
+                return
+            if exact:
+                near = last  # the first guess at the scale was too far off to close the gap
+            elif search.settings.expired or not search.closes(bound.value):
+                yield bound
 
 
-def _master(search: Search, goal: Goal, region: Region | None, near: Point | None) -> Solution:
-    settings = search.settings
+def _master(search: Search, region: Region | None, near: Point | None) -> Solution:
+    evaluator, pool = search.evaluator, search.evaluator.pool
+    sizes = scale(evaluator, search.goal, near)
+    settings = search.settings if near is None else search.settings_in(sizes.objective)
     return respond(
-        search, goal, search.pieces, settings, walls=search.walls, region=region, near=near
+        evaluator, search.goal, pool.pieces, settings, walls=pool.walls, region=region, sizes=sizes
     )
 
 
-def _query(search: Search, found: Solution) -> Point:
+def _query(search: Search, z: Array) -> Point:
     """Evaluate the master's model, and wall it off if V is not finite there."""
-    assert found.x is not None
-    point, policy = search.evaluate(found.x), search.policy
+    evaluator, policy, walls = (
+        search.evaluator,
+        search.evaluator.policy,
+        search.evaluator.pool.walls,
+    )
+    point = evaluator.evaluate_within(z, search.goal.max_rise)
     if point.finite:
         return point
     infeasible = point.value == INF
     measure = elastic(policy, policy.predicted_rows) if infeasible else recession(policy)
     decision = PolicySolver(measure).solve(point.predictions, search.settings.with_grace())
-    assert decision.x is not None
     assert decision.gradient is not None
     sign = 1.0 if infeasible else -1.0
     offset = decision.value - float(decision.gradient @ point.predictions)
     wall = Piece(sign * offset, sign * decision.gradient, decision.x)
     if not any(
-        wall.offset == old.offset and np.array_equal(wall.gradient, old.gradient)
-        for old in search.walls
+        wall.offset == old.offset and np.array_equal(wall.gradient, old.gradient) for old in walls
     ):
-        search.walls.append(wall)
+        walls.append(wall)
     return point
 
 
-def _look_further(search: Search, goal: Goal) -> None:
+def _look_further(search: Search) -> None:
     """The master is unbounded: find a piece that stops it, ever further out, or else give up."""
-    known, size = len(search.pieces) + len(search.walls), search.space.loss_size**0.5
-    for reach in np.geomspace(1.0, _FARTHEST, 4) * size:
-        box = Box(np.full(search.space.size, -reach), np.full(search.space.size, reach))
-        found = _master(search, goal, replace(search.instance.everywhere(), z=box), None)
+    space, pool = search.evaluator.space, search.evaluator.pool
+    known = pool.cuts
+    for reach in _REACHES * space.loss_size**0.5:
+        box = Box(np.full(space.size, -reach), np.full(space.size, reach))
+        found = _master(search, replace(search.evaluator.instance.everywhere(), z=box), None)
+        if found.x is None and search.settings.expired:
+            raise OutOfTimeError
         if found.x is not None:
-            _query(search, found)
-        if len(search.pieces) + len(search.walls) > known:
+            _query(search, found.x)
+        if pool.cuts > known:
             return
-    raise unbounded_model(search)
-
-
-def unbounded_model(search: Search) -> UnboundedError:
-    space = search.space
-    if space.free.any():
-        return UnboundedError(
-            f"The training data cannot tell apart the effects of {space.collinear()}, yet the new "
-            "rows depend on them, so the policy's value moves without limit at no cost in fit. "
-            "Add `ridge` or `radius`, or drop a collinear feature."
-        )
-    if not space.convex:
-        return UnboundedError(
-            "The loss stops growing once the intercept puts every row in one class, while the "
-            "policy's value goes on moving, so there is no optimum. Pass fit_intercept=False and "
-            "add a column of ones, which the ball then holds. For a range, lower the slack."
-        )
-    return UnboundedError(
-        "The gain in the policy's value outgrows the loss, so there is no optimum. Lower c1, or "
-        "add `ridge` or `radius`. Neither of those holds the intercept: to limit it too, pass "
-        "fit_intercept=False and add a column of ones."
-    )
+    raise no_optimum(search, None)

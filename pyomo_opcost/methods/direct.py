@@ -2,82 +2,158 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pyomo_opcost.arrays import INF, Array, norm
-from pyomo_opcost.formulations import OPTIMISTIC, Draft, Findings, Formulation, Goal, Region
-from pyomo_opcost.methods.cuts import unbounded_model
-from pyomo_opcost.methods.search import Outcome, Point, Search
-from pyomo_opcost.methods.slopes import slopes_in_z
+from pyomo_opcost.bounds.feasibility import is_covered
+from pyomo_opcost.bounds.region import region_for
+from pyomo_opcost.certificate import Bound
+from pyomo_opcost.errors import OpCostError, SolverError
+from pyomo_opcost.formulations import (
+    OPTIMISTIC,
+    Draft,
+    Findings,
+    Formulation,
+    Goal,
+    Instance,
+    Region,
+    Structure,
+)
 from pyomo_opcost.policy.solver import OutOfTimeError
-from pyomo_opcost.program import Program
-from pyomo_opcost.solvers import Termination, solve
+from pyomo_opcost.program import Feature, Program
+from pyomo_opcost.search.evaluator import Evaluator
+from pyomo_opcost.search.incumbent import ALLOWED, just_inside, polish
+from pyomo_opcost.search.method import Effort, Method, Role, Search, Step
+from pyomo_opcost.search.pool import Point
+from pyomo_opcost.search.scaling import objective_unit, scale, value_size
+from pyomo_opcost.search.slopes import slopes_in_z
+from pyomo_opcost.search.unbounded import unbounded_model
+from pyomo_opcost.search.yardstick import admits, best
+from pyomo_opcost.solvers import SolverChoiceError, Termination, solve
+from pyomo_opcost.tolerances import SOLVER_NOISE, WHOLE
 
+NO_MODEL = "The solver found no model, although one is known."
 _NEAR = 1e-3
 _LEAST_SHARE = 1e-3
 
 
+@dataclass(frozen=True)
+class Outcome:
+    bound: float
+    solver: str
+    proposal: Point | None = None
+    """The solver's model."""
+
+
+class Direct(Method):
+    role = Role.PROVES
+
+    def __init__(self, formulation: Formulation) -> None:
+        self.formulation = formulation
+        self.name, self.summary = formulation.name, formulation.summary
+
+    def declines(self, structure: Structure, goal: Goal) -> str | None:
+        fits = self.formulation.accepts(structure, goal.side) and not goal.committed
+        return None if fits else "it is not exact for this policy and side"
+
+    def effort(self, structure: Structure, goal: Goal) -> Effort:
+        return Effort.OPEN_ENDED
+
+    def features(self, instance: Instance, goal: Goal) -> Set[Feature]:
+        return self.formulation.all_features(instance, goal)
+
+    def steps(self, search: Search) -> Iterator[Step]:
+        outcome = solve_directly(search, self.formulation, region_for(search, self.formulation))
+        polish(search.evaluator, search.goal)
+        if is_covered(search):
+            yield Bound(outcome.bound, self.name, outcome.solver, coarse=True)
+
+
 def draft_for(
-    search: Search, goal: Goal, region: Region | None, *, plain: bool = False, refined: bool = False
+    evaluator: Evaluator,
+    goal: Goal,
+    region: Region | None,
+    *,
+    plain: bool = False,
+    refined: bool = False,
 ) -> Draft:
-    """A draft that carries everything the search has learnt. `refined` trusts the incumbent."""
-    slopes = None if search.space.links else slopes_in_z(search, goal.side)
+    """A draft that carries everything the pool holds. `refined` trusts the incumbent."""
+    pool, slopes = (
+        evaluator.pool,
+        None if evaluator.space.links else slopes_in_z(evaluator, goal.side),
+    )
     if slopes is not None and not np.isfinite(slopes.reach).all():
         slopes = None
-    findings = Findings(search.pieces, search.walls, search.rules, slopes)
-    near = search.best(goal) if refined or region is not None else None
-    scale = search.scale(goal, near)
+    findings = Findings(pool.pieces, pool.walls, pool.rules, slopes)
+    near = best(evaluator, goal)
+    if not (refined or region is not None or (near is not None and near.rise > 0 and not plain)):
+        near = None
+    sizes = scale(evaluator, goal, near)
+    if not refined:  # the optimum may lie far from the incumbent, and a fine unit is fragile
+        sizes = replace(sizes, objective=max(sizes.objective, goal.value_weight * sizes.value))
     if near is not None and region is not None and not near.rise > 0:
         # The best fit says nothing of how far the optimum lies, but the region does.
-        z = min(scale.z, norm(region.z.reach)) or scale.z
-        scale = replace(scale, z=z, rise=scale.rise if goal.is_extreme else z**2)
-    if near is not None:
-        scale = replace(scale, objective=search.denominator(goal, near))
+        z = min(sizes.z, norm(region.z.reach)) or sizes.z
+        sizes = replace(sizes, z=z, rise=sizes.rise if goal.is_extreme else z**2)
     if not (goal.is_extreme or goal.is_budget):
         # After a near-perfect fit z's unit is tiny, and the solver would lose the loss beside V.
         reach = INF if region is None else norm(region.z.reach)
-        z = min((_LEAST_SHARE * scale.objective) ** 0.5, reach)
-        scale = replace(scale, z=z, rise=z**2) if z > scale.z else scale
-    return Draft(search.instance, goal, scale, region, findings, plain=plain)
+        z = min((_LEAST_SHARE * sizes.objective) ** 0.5, reach)
+        sizes = replace(sizes, z=z, rise=z**2) if z > sizes.z else sizes
+    return Draft(evaluator.instance, goal, sizes, region, findings, plain=plain)
 
 
-def solve_directly(
-    search: Search, goal: Goal, formulation: Formulation, region: Region | None
-) -> Outcome:
+def solve_directly(search: Search, formulation: Formulation, region: Region | None) -> Outcome:
     """Solve, and solve again if only the solver's tolerances stand in the way of a proof."""
+    evaluator, goal = search.evaluator, search.goal
 
     def attempt(asked: Goal, refined: bool) -> Outcome:
-        draft = draft_for(search, asked, region, refined=refined)
-        return solve_draft(search, draft, draft.finish(formulation.value(draft)))
+        draft = draft_for(evaluator, asked, region, refined=refined)
+        return _solve_draft(search, draft, draft.finish(formulation.value(draft)), region)
 
-    outcome = attempt(goal, refined=False)
-    if _is_nearly_proved(search, goal, outcome) and not goal.is_extreme:  # its scale was known
+    def distance(tried: Outcome) -> float:
+        point = search.incumbent
+        return 0.0 if point is None else abs(search.shortfall(point, tried.bound))
+
+    try:
+        outcome = attempt(goal, refined=False)
+    except SolverChoiceError:
+        raise
+    except SolverError:  # a solver's numerical trouble seldom survives a change of units
+        return attempt(goal, refined=True)
+    if _is_nearly_proved(search, outcome):
         again = attempt(goal, refined=True)
-        if again.proposal is not None:
-            outcome = min(again, outcome, key=lambda tried: _distance(search, goal, tried.bound))
+        outcome = outcome if again.proposal is None else min(again, outcome, key=distance)
     proposal = outcome.proposal
-    if proposal and _is_nearly_proved(search, goal, outcome) and not search.admits(goal, proposal):
+    if proposal and _is_nearly_proved(search, outcome) and not admits(evaluator, goal, proposal):
         # It strayed past a cap. A tighter cap gives a model; the bound stays that of the true cap.
         attempt(_tightened(goal, proposal), refined=True)
-    return replace(outcome, point=search.best(goal))
+    return outcome
 
 
-def _distance(search: Search, goal: Goal, bound: float) -> float:
-    best = search.best(goal)
-    return 0.0 if best is None else abs(search.gap(goal, best, bound))
+def no_optimum(search: Search, region: Region | None) -> OpCostError:
+    """A solver's "unbounded" is believed only where the models can run away."""
+    goal, space = search.goal, search.evaluator.space
+    confined = goal.max_rise < INF and space.convex and not space.free.any()
+    if goal.is_budget or confined or (region is not None and region.finite):
+        return SolverError("The solver called a bounded problem unbounded.")
+    return unbounded_model(space)
 
 
-def _is_nearly_proved(search: Search, goal: Goal, outcome: Outcome) -> bool:
-    point, proposal = outcome.point, outcome.proposal
+def _is_nearly_proved(search: Search, outcome: Outcome) -> bool:
+    evaluator, goal, proposal = search.evaluator, search.goal, outcome.proposal
     if proposal is None or not proposal.finite or search.settings.expired:
         return False
-    if point is not None and search.gap(goal, point, outcome.bound) <= search.settings.rel_gap:
+    point = search.incumbent
+    if point is not None and abs(search.shortfall(point, outcome.bound)) <= search.allowed(point):
         return False
     excess = goal.side * proposal.value - goal.max_value
-    return excess <= _NEAR * search.value_size(proposal) and (
-        search.gap(goal, proposal, outcome.bound) <= _NEAR
+    return excess <= _NEAR * value_size(evaluator, proposal) and (
+        search.shortfall(proposal, outcome.bound)
+        <= _NEAR * objective_unit(evaluator, goal, proposal)
     )
 
 
@@ -90,66 +166,48 @@ def _tightened(goal: Goal, proposal: Point) -> Goal:
     )
 
 
-def solve_draft(search: Search, draft: Draft, program: Program) -> Outcome:
+def _solve_draft(search: Search, draft: Draft, program: Program, region: Region | None) -> Outcome:
     """Solve, and evaluate the solver's model against the real policy."""
-    goal = draft.goal
-    found = solve(program, search.settings)
+    evaluator, goal, policy = search.evaluator, draft.goal, search.evaluator.policy
+    found = solve(program, search.settings_in(draft.scale.objective))
     if found.termination is Termination.UNBOUNDED:
-        raise unbounded_model(search)
+        raise no_optimum(search, region)
     if found.termination is Termination.INFEASIBLE:
-        # With an incumbent in hand this verdict can only be numerical trouble.
-        incumbent = search.best(goal)
-        return Outcome(incumbent, INF if incumbent is None else -INF, found.solver)
-    outcome = Outcome(search.best(goal), found.bound, found.solver)
+        if best(evaluator, goal) is not None:
+            raise SolverError(NO_MODEL)
+        return Outcome(INF, found.solver)
     if found.x is None:
-        return outcome
+        return Outcome(found.bound, found.solver)
     try:
-        point = search.evaluate(draft.z.at(found.x))
-        if point.rise > goal.max_rise and search.space.convex:
-            search.evaluate(point.z * goal.max_rise / point.rise)  # within the cap, by convexity
-        x = program.find(search.policy.columns)
-        if x is not None and goal.side == OPTIMISTIC and search.policy.is_integer:
-            point = _allowing(search, point, x.at(found.x))
-        if point.value == INF:
-            point = _just_inside(search, point)
+        point = evaluator.evaluate_within(draft.z.at(found.x), search.goal.max_rise)
+        x = program.find(policy.columns)
+        if x is not None and goal.side == OPTIMISTIC and policy.is_integer:
+            point = _allowing(evaluator, point, x.at(found.x))
+        point = just_inside(evaluator, point)
     except OutOfTimeError:
-        return outcome
+        return Outcome(found.bound, found.solver)
     if point.value == -INF:
-        search.require_policy(point, "under a model that the bias allows")
-    return replace(outcome, point=search.best(goal), proposal=point)
+        evaluator.require_policy(point, ALLOWED)
+    return Outcome(found.bound, found.solver, point)
 
 
-def _allowing(search: Search, point: Point, x: Array) -> Point:
+def _allowing(evaluator: Evaluator, point: Point, x: Array) -> Point:
     """The solver's model can miss its own policy x by a tolerance, and V then jumps a whole step.
 
     One Newton step in z mends the broken rows, and holds the other tight ones still.
     """
-    policy, predictions = search.policy, point.predictions
+    policy, predictions, unit = evaluator.policy, point.predictions, evaluator.policy.units.row
     x = np.where(policy.integer, np.round(x), x)
-    if point.finite and point.value - policy.value(x, predictions) <= 1e-7 * search.value_size(
-        point
-    ):
+    lost = point.value - policy.value(x, predictions)
+    if point.finite and lost <= SOLVER_NOISE * policy.small_term:
         return point
     activity = policy.matrix_at(predictions) @ x + policy.row_slope @ predictions
-    slack = np.minimum(activity - policy.row_lower, policy.row_upper - activity) / policy.units.row
-    tight = np.flatnonzero(policy.predicted_rows & (slack < 1e-6))
+    slack = np.minimum(activity - policy.row_lower, policy.row_upper - activity) / unit
+    tight = np.flatnonzero(policy.predicted_rows & (slack < WHOLE))
     if not np.any(slack[tight] < 0):
         return point
     gradients = policy.row_gradients(x)[tight].toarray()
-    slopes = np.array([search.space.pull_back(row, point.z) for row in gradients])
-    change, unit = (
-        np.clip(activity, policy.row_lower, policy.row_upper) - activity,
-        policy.units.row,
-    )
+    slopes = np.array([evaluator.space.pull_back(row, point.z) for row in gradients])
+    change = np.clip(activity, policy.row_lower, policy.row_upper) - activity
     step = np.linalg.lstsq(slopes / unit[tight, None], (change / unit)[tight])[0]
-    return min(point, search.evaluate(point.z + step), key=lambda tried: tried.value)
-
-
-def _just_inside(search: Search, point: Point) -> Point:
-    """A solver's tolerance can leave its model just past the edge where the policies run out."""
-    inward = -1 if search.nominal.finite else 1
-    for step in (1e-8, 1e-7, 1e-6):
-        inside = search.evaluate(point.z * (1 + inward * step))
-        if inside.finite:
-            return inside
-    return point
+    return min(point, evaluator.evaluate(point.z + step), key=lambda tried: tried.value)

@@ -2,42 +2,64 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterator
 
 import numpy as np
 
-from pyomo_opcost.arrays import INF
-from pyomo_opcost.formulations import Goal, Region
-from pyomo_opcost.formulations.bilevel import BILEVEL
-from pyomo_opcost.methods.direct import solve_directly
-from pyomo_opcost.methods.search import Outcome, Point, Search
+from pyomo_opcost.bounds.feasibility import is_covered
+from pyomo_opcost.bounds.region import region_for
+from pyomo_opcost.certificate import Bound
+from pyomo_opcost.formulations import BILEVEL, Region
+from pyomo_opcost.formulations.bilevel import value_within_margin
+from pyomo_opcost.methods.direct import Direct, solve_directly
 from pyomo_opcost.policy.rule import rule_through
+from pyomo_opcost.search.evaluator import Evaluator
+from pyomo_opcost.search.method import Search, Step
+from pyomo_opcost.search.pool import Point
+from pyomo_opcost.tolerances import STEP_MARGIN, TIE
 
 
-def solve_by_generation(search: Search, goal: Goal, region: Region) -> Outcome:
-    """Alternate between the master and the policy problem until the bounds meet."""
-    outcome = Outcome(search.best(goal), -INF, "scip")
-    _learn(search, outcome.point or search.nominal)
-    while not search.settings.expired:
-        latest = solve_directly(search, goal, BILEVEL, region)
-        outcome = replace(latest, bound=max(latest.bound, outcome.bound))
-        gap = INF if outcome.point is None else search.gap(goal, outcome.point, outcome.bound)
-        if latest.proposal is None or not _learn(search, latest.proposal):
-            break
-        if gap <= search.settings.rel_gap / 2:
-            break
-    return outcome
+class Generation(Direct):
+    """Alternates between the master and the policy problem until the bounds meet."""
+
+    caveat = (
+        "Exact up to a margin: a policy counts as feasible until one of its rows is broken by "
+        f"{STEP_MARGIN:g} of how far that row can move."
+    )
+
+    def __init__(self) -> None:
+        super().__init__(BILEVEL)
+
+    def steps(self, search: Search) -> Iterator[Step]:
+        region = region_for(search, BILEVEL)
+        assert region is not None
+        _learn(search.evaluator, search.require_incumbent())
+        while not search.settings.expired:
+            latest = solve_directly(search, BILEVEL, region)
+            if is_covered(search):
+                yield Bound(latest.bound, self.name, latest.solver, _margin(search, region), True)
+            if latest.proposal is None or not _learn(search.evaluator, latest.proposal):
+                return
 
 
-def _learn(search: Search, point: Point) -> bool:
+def _margin(search: Search, region: Region) -> float:
+    """What the incumbent gains by lying just past a step, where the master does not look."""
+    point, evaluator = search.require_incumbent(), search.evaluator
+    least = value_within_margin(evaluator.instance, region, evaluator.pool.rules, point.predictions)
+    gain = max(point.value - least, 0.0)
+    if search.goal.is_budget:
+        return np.inf if -least > search.goal.max_value else 0.0
+    return search.goal.value_weight * gain
+
+
+def _learn(evaluator: Evaluator, point: Point) -> bool:
     """Add the point's policy as a rule. False if the master would see nothing new."""
     if point.decision.x is None:
         return False
-    new = rule_through(search.policy, point.decision.x, point.predictions, search.settings)
-    for rule in search.rules:
-        followed = rule.x + rule.response @ (new.at - rule.at)
-        same = np.abs((followed - new.x) / search.policy.units.column).max() <= 1e-9
+    new = rule_through(evaluator.policy, point.decision.x, point.predictions, evaluator.settings)
+    for rule in evaluator.pool.rules:
+        same = np.abs((rule(new.at) - new.x) / evaluator.policy.units.column).max() <= TIE
         if same and (rule.response != new.response).nnz == 0:
             return False
-    search.rules.append(new)
+    evaluator.pool.rules.append(new)
     return True

@@ -98,6 +98,15 @@ class Policy:
             used[places] = True
         return np.asarray(used)
 
+    @cached_property
+    def small_term(self) -> float:
+        """A term of the objective that is among the least, with each variable at its unit."""
+        units = self.units
+        terms = (np.abs(self.cost) + abs(self.cost_slope) @ units.prediction) * units.column
+        terms = np.append(terms, np.abs(self.offset_slope) * units.prediction)
+        terms = terms[terms > 0]
+        return float(np.quantile(terms, 0.25, method="lower")) if terms.size else units.value
+
     def cost_at(self, predictions: Array) -> Array:
         return np.asarray(self.cost + self.cost_slope @ predictions)
 

@@ -27,6 +27,7 @@ from pyomo_opcost.policy.terms import (
 from pyomo_opcost.policy.units import choose_units
 from pyomo_opcost.program import Label, label_text
 from pyomo_opcost.tables.indices import active_members
+from pyomo_opcost.tolerances import TIE, WHOLE
 
 # Pyomo joins a variable's own bound with its domain's by max() or min().
 _SIDES = {"_lower": (max, ex.MaxExpression, -INF), "_upper": (min, ex.MinExpression, INF)}
@@ -154,11 +155,11 @@ class _Reader:
         lower = self._bound(variable, variable.lower, "_lower")
         upper = self._bound(variable, variable.upper, "_upper")
         if integer:
-            lower, upper = np.ceil(lower - 1e-9), np.floor(upper + 1e-9)
+            lower, upper = np.ceil(lower - TIE), np.floor(upper + TIE)
         if variable.fixed:
             value = self._terms(variable, variable)[CONSTANT]
-            slack = 1e-9 * max(1.0, abs(value))
-            whole = not integer or abs(value - np.round(value)) <= 1e-6
+            slack = TIE * max(1.0, abs(value))
+            whole = not integer or abs(value - np.round(value)) <= WHOLE
             if not (whole and math.isfinite(value) and lower - slack <= value <= upper + slack):
                 raise InfeasibleError(
                     f"Var {variable.name} is fixed at {value:g}, outside its bounds or domain."

@@ -14,6 +14,7 @@ from pyomo_opcost.policy.policy import Policy
 from pyomo_opcost.policy.solver import PolicySolver
 from pyomo_opcost.policy.variants import with_integers_fixed
 from pyomo_opcost.solvers import Settings
+from pyomo_opcost.tolerances import CANCELLED
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class Rule:
     slack: Array
     slack_slope: Sparse
 
+    def __call__(self, predictions: Array) -> Array:
+        return np.asarray(self.x + self.response @ (predictions - self.at))
+
 
 def rule_through(policy: Policy, x: Array, predictions: Array, settings: Settings) -> Rule:
     """Integer variables keep their values; continuous ones follow their optimal basis."""
@@ -40,7 +44,7 @@ def rule_through(policy: Policy, x: Array, predictions: Array, settings: Setting
     unit = np.concatenate([policy.units.row, policy.units.column])
     slope = sparse.vstack([policy.row_gradients(x) + matrix @ response, response])
     slope = sparse.csr_array(sparse.diags_array(1 / unit) @ slope)
-    slope.data[np.abs(slope.data * policy.units.prediction[slope.indices]) < 1e-11] = 0.0
+    slope.data[np.abs(slope.data * policy.units.prediction[slope.indices]) < CANCELLED] = 0.0
     slope.eliminate_zeros()
     lower = np.concatenate([policy.row_lower, policy.lower])
     upper = np.concatenate([policy.row_upper, policy.upper])

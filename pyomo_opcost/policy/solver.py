@@ -12,7 +12,9 @@ from pyomo_opcost.errors import SolverError
 from pyomo_opcost.policy.policy import Cell, Policy
 from pyomo_opcost.policy.variants import with_integers_fixed
 from pyomo_opcost.solvers import LinearModel, Settings, Termination
+from pyomo_opcost.tolerances import CANCELLED
 
+_LEAST_GAP = 1e-10  # of the objective's unit
 _LARGEST_COST = 1e12  # a far-off model's predictions can pass what HiGHS takes for infinity
 
 
@@ -37,8 +39,17 @@ class PolicySolver:
         self._model: LinearModel | None = None
         self._predicted = np.flatnonzero(policy.predicted_rows)
 
-    def solve(self, predictions: Array, settings: Settings, start: Array | None = None) -> Decision:
-        """`start` is a policy to begin from. A MILP is solved to a quarter of the caller's gap."""
+    def solve(
+        self,
+        predictions: Array,
+        settings: Settings,
+        start: Array | None = None,
+        abs_gap: float | None = None,
+    ) -> Decision:
+        """`start` is a policy to begin from.
+
+        A MILP is solved to `abs_gap`, or else to a quarter of the caller's relative gap.
+        """
         policy, units = self.policy, self.policy.units
         model = self.loaded(predictions)
         offset = policy.offset + float(policy.offset_slope @ predictions)
@@ -49,7 +60,11 @@ class PolicySolver:
             model.set_start(start / units.column)
         if settings.solver != "highs":
             settings = replace(settings, options={})
-        found = model.solve(settings, rel_gap=settings.rel_gap / 4, abs_gap=1e-10)
+        found = model.solve(
+            settings,
+            rel_gap=settings.rel_gap / 4 if abs_gap is None else 0.0,
+            abs_gap=max((abs_gap or 0.0) / unit, _LEAST_GAP),
+        )
         if found.termination is Termination.INFEASIBLE:
             return Decision(INF, INF)
         if found.termination is Termination.UNBOUNDED:
@@ -95,7 +110,10 @@ class PolicySolver:
         """Whole integers. A big-M row can turn 1e-8 of a binary into real flow, so check."""
         policy = self.policy
         rounded = np.where(policy.integer, np.round(x), x)
-        if policy.integer.all() or policy.violation(rounded, predictions).max(initial=0) <= 1e-11:
+        if (
+            policy.integer.all()
+            or policy.violation(rounded, predictions).max(initial=0) <= CANCELLED
+        ):
             return rounded
         solver = PolicySolver(with_integers_fixed(policy, rounded))
         exact = solver.solve(predictions, settings.with_grace()).x

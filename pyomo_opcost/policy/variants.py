@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from pyomo_opcost.arrays import INF, Array, Mask
+from pyomo_opcost.arrays import INF, Array, Indices, Mask
 from pyomo_opcost.policy.policy import Cross, Policy
 
 
@@ -53,17 +53,52 @@ def without_predicted_rows(policy: Policy) -> Policy:
     )
 
 
+def without_constant(policy: Policy) -> tuple[Policy, float]:
+    """The policy less its objective's constant, which counts the variables that cannot move."""
+    held = np.where(policy.lower == policy.upper, policy.lower, 0.0)
+    rest = replace(policy, cost=np.where(held, 0.0, policy.cost), offset=0.0)
+    return rest, policy.offset + float(policy.cost @ held)
+
+
+def with_rows(policy: Policy, source: Indices, lower: Array, upper: Array) -> Policy:
+    """The policy whose row k is row `source[k]`, between new sides."""
+    count, old = len(source), policy.cross
+    pick = sparse.csr_array((np.ones(count), (np.arange(count), source)), (count, len(policy.rows)))
+    copies = pick[:, old.row].tocoo()
+    term = copies.col
+    return replace(
+        policy,
+        matrix=policy.matrix[source],
+        cross=Cross(
+            copies.row.astype(np.intp), old.column[term], old.prediction[term], old.coef[term]
+        ),
+        row_slope=policy.row_slope[source],
+        row_lower=lower,
+        row_upper=upper,
+        rows=[policy.rows[i] for i in source.tolist()],
+        units=replace(policy.units, row=policy.units.row[source]),
+    )
+
+
 def elastic(policy: Policy, rows: Mask) -> Policy:
     """min Σ (violation of the chosen rows, each in its own unit). Zero means feasible.
 
-    The violations are new columns after the policy's own, named after their rows.
+    The violations are new columns after the policy's own, named after their rows. Each side of a
+    chosen row becomes a row of its own, so that one point can be feasible for many predictions.
     """
+    kept = np.flatnonzero(~rows)
     short = np.flatnonzero(rows & (policy.row_lower > -INF))
     over = np.flatnonzero(rows & (policy.row_upper < INF))
-    source = np.concatenate([short, over])
-    count, width = len(source), len(policy.cost)
+    lower = np.concatenate(
+        [policy.row_lower[kept], policy.row_lower[short], np.full(len(over), -INF)]
+    )
+    upper = np.concatenate(
+        [policy.row_upper[kept], np.full(len(short), INF), policy.row_upper[over]]
+    )
+    count, width = len(short) + len(over), len(policy.cost)
     values = np.concatenate([policy.units.row[short], -policy.units.row[over]])
-    extra = sparse.csr_array((values, (source, np.arange(count))), (len(policy.rows), count))
+    policy = with_rows(policy, np.concatenate([kept, short, over]), lower, upper)
+    extra = sparse.diags_array(values, offsets=-len(kept), shape=(len(lower), count))
     column_units = np.concatenate([policy.units.column, np.ones(count)])
     return replace(
         policy,
@@ -75,7 +110,7 @@ def elastic(policy: Policy, rows: Mask) -> Policy:
         lower=np.concatenate([policy.lower, np.zeros(count)]),
         upper=np.concatenate([policy.upper, np.full(count, INF)]),
         integer=np.concatenate([policy.integer, np.zeros(count, bool)]),
-        columns=[*policy.columns, *(policy.rows[i] for i in source)],
+        columns=[*policy.columns, *policy.rows[len(kept) :]],
         units=replace(policy.units, column=column_units, value=1.0),
         sense=1,
     )

@@ -41,6 +41,9 @@ class Expr:
     @property
     def columns(self) -> Indices:
         """The column numbers of a vector of plain variables."""
+        plain = np.array_equal(self.row, np.arange(self.size)) and np.all(self.second == LINEAR)
+        if not plain or self.constant.any() or np.any(self.coef != 1):
+            raise ValueError("This vector is an expression, where plain variables are needed.")
         return self.first
 
     def __add__(self, other: Expr | Array | float) -> Expr:
@@ -70,12 +73,23 @@ class Expr:
         return -self + other
 
     def take(self, entries: Indices | Mask | slice) -> Expr:
-        """The chosen entries of a vector of plain variables."""
-        return Expr.of(self.columns[entries])
+        chosen = np.arange(self.size)[entries]
+        row, term = _terms_of(self, chosen)
+        return Expr(
+            self.constant[chosen], row, self.first[term], self.second[term], self.coef[term]
+        )
 
     def times(self, other: Expr) -> Expr:
-        """The entrywise product of two vectors of plain variables."""
-        return Expr(self.constant, self.row, self.columns, other.columns, self.coef)
+        """The entrywise product of two linear vectors."""
+        if np.any(self.second != LINEAR) or np.any(other.second != LINEAR):
+            raise ValueError("A product of degree above two cannot be written.")
+        mine, theirs = _terms_of(other, self.row)
+        terms = (self.first[mine], other.first[theirs], self.coef[mine] * other.coef[theirs])
+        product = Expr(self.constant * other.constant, self.row[mine], *terms)
+        for first, second in ((self, other), (other, self)):
+            if second.constant.any():
+                product = product + (first - first.constant) * second.constant
+        return product
 
     def squared(self) -> Expr:
         return self.times(self)
@@ -133,3 +147,15 @@ def _joined(constants: Array, rows: Indices, parts: Sequence[Expr]) -> Expr:
         np.concatenate([part.second for part in parts]),
         np.concatenate([part.coef for part in parts]),
     )
+
+
+def _terms_of(vector: Expr, entries: Indices) -> tuple[Indices, Indices]:
+    """(k, t) for each term t of each entry number `entries[k]`."""
+    order, counts = (
+        np.argsort(vector.row, kind="stable"),
+        np.bincount(vector.row, None, vector.size),
+    )
+    wanted = counts[entries]
+    place = np.repeat(np.arange(len(entries)), wanted)
+    shift = np.cumsum(counts)[entries] - np.cumsum(wanted)
+    return place, order[np.arange(len(place)) + shift[place]]

@@ -13,6 +13,7 @@ from pyomo_opcost.program import Expr, Label, Program, constant, dot
 from pyomo_opcost.regression.losses import Sample
 from pyomo_opcost.regression.regression import Specification
 from pyomo_opcost.regression.whitening import Frame
+from pyomo_opcost.tolerances import ROUNDING, TIE
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,12 @@ class Fitting:
     def least(self) -> float:
         return self.spec.total_loss(self.frame.centre)
 
+    @property
+    def is_perfect(self) -> bool:
+        """Whether the least squared loss is only rounding."""
+        size = norm(self.spec.training.factor.matrix(centred=False)[:, -1])
+        return self.spec.training.rows is None and self.least <= (ROUNDING * size) ** 2
+
     def restricted(self, keep: Mask) -> Fitting:
         frame = Frame(self.frame.centre, self.frame.basis[:, keep], self.frame.flat[keep])
         return replace(self, frame=frame)
@@ -107,7 +114,7 @@ class Fitting:
     @property
     def on_ball(self) -> bool:
         radius = self.spec.radius or INF
-        return norm(self.spec.scaled(self.frame.centre)) > radius * (1 - 1e-9)
+        return norm(self.spec.scaled(self.frame.centre)) > radius * (1 - TIE)
 
     @property
     def is_quadratic(self) -> bool:

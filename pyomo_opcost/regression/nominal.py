@@ -16,12 +16,12 @@ from pyomo_opcost.regression.whitening import whiten
 from pyomo_opcost.solvers import LinearModel, Settings, Termination, solve
 
 _SUBSAMPLE = 2_000
-_GRACE = 0.2  # less than the policy's, which is solved next
+_GRACE = 0.4  # less than the policy's, which is solved next
 
 
 def best_fit(spec: Specification, settings: Settings) -> Fitting:
     """The loss in whitened coordinates whose origin is its minimum over the ball."""
-    fitting = _first_guess(spec)
+    fitting = first_guess(spec)
     if fitting.is_quadratic:
         return fitting
     if fitting.sample is not None:
@@ -60,7 +60,7 @@ def inside_ball(spec: Specification, coefficients: Array) -> Array:
     return np.append(coefficients[:-1] * (spec.radius / length), coefficients[-1])
 
 
-def _first_guess(spec: Specification) -> Fitting:
+def first_guess(spec: Specification) -> Fitting:
     """Least squares, with the curvature that matches the loss at a typical residual."""
     factor, rows = spec.training.factor, spec.training.rows
     if spec.loss.classification:

@@ -15,6 +15,7 @@ from pyomo_opcost.program import Expr, Feature, Label, Program, StandardForm, co
 from pyomo_opcost.regression.fitting import Fitting, Quadratic
 from pyomo_opcost.regression.links import Link
 from pyomo_opcost.regression.losses import SmoothLoss
+from pyomo_opcost.tolerances import CANCELLED
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,20 @@ class Space:
         return balls
 
     @property
+    def is_round(self) -> bool:
+        """Whether the rise is Σ curvature·z², with every curvature positive."""
+        quadratic = self.quadratic
+        return self.is_quadratic and bool(quadratic.curvature.all()) and not quadratic.slope.any()
+
+    @property
+    def loss_terms(self) -> float:
+        """The size of the rows through which a solver sees the loss. Squared loss needs none."""
+        return sum(
+            f.loss_size * (0.0 if f.is_quadratic else 0.01 if f.spec.loss.convex else 1.0)
+            for f in self.fittings
+        )
+
+    @property
     def has_unique_fit(self) -> bool:
         return all(
             f.spec.loss.convex
@@ -152,6 +167,10 @@ class Space:
     def rise(self, z: Array) -> float:
         return sum(f.rise(z[part]) for f, part in zip(self.fittings, self.parts, strict=True))
 
+    def loss(self, z: Array) -> float:
+        pairs = zip(self.fittings, self.coefficients(z), strict=True)
+        return sum(fitting.spec.total_loss(coefficients) for fitting, coefficients in pairs)
+
     def coefficients(self, z: Array) -> list[Array]:
         return [f.coefficients(z[part]) for f, part in zip(self.fittings, self.parts, strict=True)]
 
@@ -160,6 +179,13 @@ class Space:
         for place, link in self.links:
             values[place] = link.value(values[place])
         return np.asarray(values)
+
+    def steepness(self) -> Array:
+        """A bound on each prediction's slope in f, at the best fit."""
+        slopes = np.ones(len(self.origin))
+        for place, link in self.links:
+            slopes[place] = link.steepness(self.origin[place])
+        return slopes
 
     def pull_back(self, gradient: Array, z: Array) -> Array:
         """A gradient in the predictions as a gradient in z."""
@@ -234,4 +260,4 @@ def _slices(sizes: Sequence[int]) -> list[slice]:
 def _cleaned(rows: Array, basis: Array) -> Array:
     """rows·basis, with exact zeros where the terms cancel to rounding."""
     product = rows @ basis
-    return np.where(np.abs(product) > 1e-11 * (np.abs(rows) @ np.abs(basis)), product, 0.0)
+    return np.where(np.abs(product) > CANCELLED * (np.abs(rows) @ np.abs(basis)), product, 0.0)

@@ -1,6 +1,6 @@
 """One adapter a file. Nothing outside this package imports a solver."""
 
-from pyomo_opcost.solvers.base import Settings, Solution, Termination
+from pyomo_opcost.solvers.base import Settings, Solution, SolverChoiceError, Termination
 from pyomo_opcost.solvers.highs import LinearModel
 from pyomo_opcost.solvers.registry import SOLVERS, choose_solver, solve
 
@@ -9,6 +9,7 @@ __all__ = [
     "LinearModel",
     "Settings",
     "Solution",
+    "SolverChoiceError",
     "Termination",
     "choose_solver",
     "solve",

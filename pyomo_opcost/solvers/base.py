@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,7 +10,17 @@ from enum import Enum, auto
 from typing import Any
 
 from pyomo_opcost.arrays import INF, Array
+from pyomo_opcost.clock import Clock, on_ctrl_c
+from pyomo_opcost.errors import SolverError
 from pyomo_opcost.program import Feature, StandardForm
+from pyomo_opcost.tolerances import GAP
+
+GRACE = 0.5
+"""The seconds by which the small solves may pass the time limit."""
+
+
+class SolverChoiceError(SolverError):
+    """The solver or an option that the caller named does not work, so no other method is tried."""
 
 
 class Termination(Enum):
@@ -36,23 +44,25 @@ class Settings:
     """The caller's choices for one call."""
 
     solver: str | None = None
-    rel_gap: float = 1e-6
+    rel_gap: float = GAP
     deadline: float = INF
     """On the clock of `time.monotonic`."""
     tee: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
+    clock: Clock = field(default_factory=Clock)
+    grace: float = 0.0
 
     @property
     def seconds_left(self) -> float:
-        return max(0.0, self.deadline - time.monotonic())
+        return max(0.0, min(self.deadline, self.clock.ends) + self.grace - time.monotonic())
 
     @property
     def expired(self) -> bool:
         return self.seconds_left == 0
 
-    def with_grace(self, seconds: float = 0.5) -> Settings:
+    def with_grace(self, share: float = 1.0) -> Settings:
         """A little more time, for the small solves without which there is no answer at all."""
-        return replace(self, deadline=self.deadline + seconds)
+        return replace(self, grace=self.grace + share * GRACE)
 
     def auxiliary(self) -> Settings:
         """For side problems, such as bounds, that the caller's choice of solver is not about."""
@@ -79,20 +89,19 @@ def unbounded_if_feasible(
 
 
 @contextmanager
-def deferred_ctrl_c() -> Iterator[Callable[[], bool]]:
-    """Yields "was Ctrl-C pressed?" for a solver's callback, and delivers the signal afterwards.
+def watched(settings: Settings) -> Iterator[Callable[[], bool]]:
+    """Yields "should the solve stop?" for a solver's callback, which also moves the display on.
 
-    HiGHS and Clarabel swallow a KeyboardInterrupt that is raised inside a callback.
+    Ctrl-C is delivered afterwards: HiGHS and Clarabel swallow what a callback raises.
     """
-    pressed: list[Any] = []
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield lambda: False
-        return
-    signal.signal(signal.SIGINT, lambda *arguments: pressed.append(arguments))
-    try:
-        yield lambda: bool(pressed)
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if pressed:
-            handler(*pressed[0])
+    pressed: list[tuple[Any, ...]] = []
+
+    def should_stop() -> bool:
+        if settings.clock.tick is not None:
+            settings.clock.tick()
+        return bool(pressed) or settings.expired
+
+    with on_ctrl_c(lambda *call: pressed.append(call)):
+        yield should_stop
+    for handler, *arguments in pressed:
+        handler(*arguments)

@@ -7,11 +7,17 @@ import numpy as np
 from scipy import sparse
 
 from pyomo_opcost.arrays import INF, Array, Sparse, sum_by
-from pyomo_opcost.errors import SolverError
 from pyomo_opcost.program import Feature, StandardForm
-from pyomo_opcost.solvers.base import Settings, Solution, Solver, Termination, deferred_ctrl_c
+from pyomo_opcost.solvers.base import (
+    Settings,
+    Solution,
+    Solver,
+    SolverChoiceError,
+    Termination,
+    watched,
+)
 
-_VERDICTS = {
+VERDICTS = {
     "PrimalInfeasible": Termination.INFEASIBLE,
     "AlmostPrimalInfeasible": Termination.INFEASIBLE,
     "DualInfeasible": Termination.UNBOUNDED,
@@ -25,13 +31,10 @@ def _run(form: StandardForm, settings: Settings) -> Solution:
     size = len(form.cost)
     diagonal = 2 * sum_by(form.curvature.first, form.curvature.coef, size)
     hessian = sparse.csc_matrix((diagonal, np.arange(size), np.arange(size + 1)), (size, size))
-    solver = clarabel.DefaultSolver(hessian, form.cost, *_cones(form), _options(settings))
-    with deferred_ctrl_c() as pressed:
-        solver.set_termination_callback(lambda _: pressed())
-        found = solver.solve()
+    found = run_clarabel(hessian, form.cost, *_cones(form), settings)
     status = str(found.status)
-    if status in _VERDICTS:
-        return Solution(_VERDICTS[status])
+    if status in VERDICTS:
+        return Solution(VERDICTS[status])
     x = np.array(found.x)
     if not np.all(np.isfinite(x)) or found.r_prim > 1e-6:
         return Solution(Termination.STOPPED)
@@ -39,6 +42,15 @@ def _run(form: StandardForm, settings: Settings) -> Solution:
     bound = min(found.obj_val_dual, found.obj_val) if found.r_dual <= _TRUSTED_RESIDUAL else -INF
     solved = status in ("Solved", "AlmostSolved")
     return Solution(Termination.OPTIMAL if solved else Termination.STOPPED, x, bound)
+
+
+def run_clarabel(
+    hessian: Sparse, cost: Array, matrix: Sparse, sides: Array, cones: list[Any], settings: Settings
+) -> Any:
+    solver = clarabel.DefaultSolver(hessian, cost, matrix, sides, cones, _options(settings))
+    with watched(settings) as should_stop:
+        solver.set_termination_callback(lambda _: should_stop())
+        return solver.solve()
 
 
 def _options(settings: Settings) -> Any:
@@ -49,7 +61,7 @@ def _options(settings: Settings) -> Any:
         try:
             setattr(options, name, value)
         except (AttributeError, TypeError, OverflowError) as error:
-            raise SolverError(f"Clarabel refuses the option {name}={value!r}.") from error
+            raise SolverChoiceError(f"Clarabel refuses the option {name}={value!r}.") from error
     return options
 
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from pyomo_opcost.arrays import INF, Array, Indices, Mask, Sparse
 from pyomo_opcost.errors import SolverError
 from pyomo_opcost.program import StandardForm
-from pyomo_opcost.solvers.base import Settings, Solution, Termination, deferred_ctrl_c
+from pyomo_opcost.solvers.base import Settings, Solution, SolverChoiceError, Termination, watched
 
 _Status = highspy.HighsModelStatus
 _FINAL = {
@@ -131,23 +131,23 @@ class LinearModel:
     def _configure(self, options: Any) -> None:
         for name, value in options.items():
             if self._highs.setOptionValue(name, value) == highspy.HighsStatus.kError:
-                raise SolverError(f"HiGHS refuses the option {name}={value!r}.")
+                raise SolverChoiceError(f"HiGHS refuses the option {name}={value!r}.")
 
     def _run(self, settings: Settings) -> Any:
         # An LP's limit counts all the runs of this object; a MILP's counts this run.
         spent = 0.0 if self._mip else self._highs.getRunTime()
         self._highs.setOptionValue("time_limit", spent + settings.seconds_left)
         if self._mip:
-            self._run_until_ctrl_c(self._highs.cbMipInterrupt)
+            self._run_watched(settings, self._highs.cbMipInterrupt)
         elif self._highs.getNumNz() > _QUICK_NONZEROS:
-            self._run_until_ctrl_c(self._highs.cbSimplexInterrupt)
+            self._run_watched(settings, self._highs.cbSimplexInterrupt)
         else:
             self._highs.run()
         return self._highs.getModelStatus()
 
-    def _run_until_ctrl_c(self, callback: Any) -> None:
-        with deferred_ctrl_c() as pressed:
-            callback.subscribe(lambda event: event.interrupt(pressed()))
+    def _run_watched(self, settings: Settings, callback: Any) -> None:
+        with watched(settings) as should_stop:
+            callback.subscribe(lambda event: event.interrupt(should_stop()))
             self._highs.run()
             callback.clear()
 

@@ -11,10 +11,9 @@ import pyomo.environ as pyo
 from pyomo.common.log import LoggingIntercept
 
 from pyomo_opcost.arrays import INF
-from pyomo_opcost.errors import SolverError
 from pyomo_opcost.program import Feature, StandardForm
 from pyomo_opcost.program.pyomo_model import scaled_to_pyomo
-from pyomo_opcost.solvers.base import Settings, Solution, Solver, Termination
+from pyomo_opcost.solvers.base import Settings, Solution, Solver, SolverChoiceError, Termination
 from pyomo_opcost.solvers.scip import SAFEGUARDS
 
 _Condition = pyo.TerminationCondition
@@ -60,14 +59,14 @@ _FAMILIES: dict[str, tuple[set[Feature], str, str, dict[str, Any]]] = {
 
 def pyomo_solver(name: str) -> Solver:
     if name not in pyo.SolverFactory:
-        raise SolverError(
+        raise SolverChoiceError(
             f"Pyomo knows no solver named {name!r}. Use 'highs', 'scip' or 'clarabel', which "
             "come with this library, or leave `solver` out."
         )
     with LoggingIntercept(level=logging.ERROR):
         available = pyo.SolverFactory(name).available(exception_flag=False)
     if not available:
-        raise SolverError(
+        raise SolverChoiceError(
             f"The solver {name!r} is not installed. Install it or leave `solver` out."
         )
     family = next((family for family in _FAMILIES if family in name), None)
@@ -84,7 +83,7 @@ def _run(name: str, family: str | None, form: StandardForm, settings: Settings) 
             solver.set_instance(model)
         results = solver.solve(model, tee=settings.tee, load_solutions=False)
     except Exception as error:  # each interface raises its own kinds
-        raise SolverError(f"The solver {name!r} failed: {error}") from error
+        raise SolverChoiceError(f"The solver {name!r} failed: {error}") from error
     condition = results.solver.termination_condition
     if condition == _Condition.infeasible:
         return Solution(Termination.INFEASIBLE)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.errors import SolverError
 from pyomo_opcost.program import Feature, Program, StandardForm
-from pyomo_opcost.solvers.base import Settings, Solution, Solver
+from pyomo_opcost.solvers.base import Settings, Solution, Solver, SolverChoiceError
 from pyomo_opcost.solvers.clarabel import CLARABEL
 from pyomo_opcost.solvers.floor import solve_above_floor
 from pyomo_opcost.solvers.newton import solve_by_newton
@@ -32,7 +32,7 @@ def choose_solver(features: Set[Feature], name: str | None = None) -> Solver:
     if Feature.SMOOTH in features and features <= _CONVEX:
         features = features - {Feature.SMOOTH} | {Feature.QUADRATIC_ROW}  # Newton's subproblems
     if missing := features - solver.takes:
-        raise SolverError(
+        raise SolverChoiceError(
             f"The solver {name!r} cannot take this model, which has "
             f"{' and '.join(sorted(feature.value for feature in missing))}. "
             f"Use solver={best.name!r}, or leave `solver` out."

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import signal
 import threading
+import time
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +18,19 @@ import pyscipopt as scip
 from pyomo_opcost.arrays import INF
 from pyomo_opcost.errors import SolverError
 from pyomo_opcost.program import Expr, Feature, StandardForm
-from pyomo_opcost.solvers.base import Settings, Solution, Solver, Termination, unbounded_if_feasible
+from pyomo_opcost.solvers.base import (
+    Settings,
+    Solution,
+    Solver,
+    SolverChoiceError,
+    Termination,
+    unbounded_if_feasible,
+)
 from pyomo_opcost.solvers.scip_tangents import add_epigraphs
 
-_TOLERANCE = 1e-8
+# (careful, feasibility tolerance). An LP that fails at one tolerance mostly passes at a wider one.
+_ATTEMPTS = ((False, 1e-8), (True, 1e-8), (False, 1e-7), (False, 1e-6))
+_BEAT = 0.1  # seconds
 SAFEGUARDS = {
     # Branching alone: what SCIP infers from a pair with an unbounded variable can be wrong.
     "constraints/SOS1/sepafreq": -1,
@@ -59,28 +70,81 @@ class _MutedStderr:
                 os.dup2(self._saved, 2)
                 os.close(self._saved)
 
+    @contextmanager
+    def lifted(self) -> Iterator[None]:
+        if not self._users:
+            yield
+            return
+        nowhere = os.dup(2)
+        os.dup2(self._saved, 2)
+        try:
+            yield
+        finally:
+            os.dup2(nowhere, 2)
+            os.close(nowhere)
+
 
 _MUTED_STDERR = _MutedStderr()
 
 
-def _run(form: StandardForm, settings: Settings, *, careful: bool = False) -> Solution:
-    model = scip.Model()
+class _Heartbeat(scip.Eventhdlr):  # type: ignore[misc]
+    """Moves the display on, and lets other threads and Python's signal handlers run."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.failure: BaseException | None = None
+        # A signal's handler raises as soon as Python runs, and only a generator resumes in a `try`.
+        beats = self._beats(settings)
+        next(beats)
+        self.eventexec = beats.send
+
+    def eventinit(self) -> None:
+        kinds = scip.SCIP_EVENTTYPE
+        self.model.catchEvent(kinds.PRESOLVEROUND | kinds.LPEVENT | kinds.ROWADDEDLP, self)
+
+    def _beats(self, settings: Settings) -> Generator[None, Any, None]:
+        due, clock = 0.0, settings.clock
+        while True:
+            try:
+                yield
+                if time.monotonic() >= due and clock.tick is not None:
+                    with _MUTED_STDERR.lifted():
+                        clock.tick()
+                    due = time.monotonic() + _BEAT
+            except GeneratorExit:
+                raise
+            except BaseException as failure:
+                self.failure = failure
+            if self.failure is not None or (clock.stopped and settings.expired):
+                self.model.interruptSolve()
+
+
+def _run(form: StandardForm, settings: Settings, attempt: int = 0) -> Solution:
+    model, (careful, tolerance) = scip.Model(), _ATTEMPTS[attempt]
     if careful:
         model.setEmphasis(scip.SCIP_PARAMEMPHASIS.NUMERICS)
-    _configure(model, settings)
-    x = _build(model, form)
-    add_epigraphs(model, x, form.epigraphs, _TOLERANCE)
+    _configure(model, settings, tolerance)
+    try:
+        with nullcontext() if settings.tee else _MUTED_STDERR:
+            x = _build(model, form, settings)
+            add_epigraphs(model, x, form.epigraphs, tolerance)
+    except TimeoutError:
+        return Solution(Termination.STOPPED)
+    except Exception as error:  # PySCIPOpt raises nothing narrower
+        raise SolverError(f"SCIP refuses the model: {error}") from error
+    model.includeEventhdlr(heartbeat := _Heartbeat(settings), "heartbeat", "progress and stopping")
     model.setParam("limits/time", min(settings.seconds_left, 1e20))
     try:
         with nullcontext() if settings.tee else _MUTED_STDERR:
             model.optimize()
-    except Exception as error:  # PySCIPOpt raises nothing narrower
-        if not careful:
-            return _run(form, settings, careful=True)
+    except Exception as error:
+        if attempt + 1 < len(_ATTEMPTS):
+            return _run(form, settings, attempt + 1)
         raise SolverError(f"SCIP failed: {error}") from error
+    if heartbeat.failure is not None:
+        raise heartbeat.failure
     status = model.getStatus()
-    if status == "userinterrupt":
-        raise KeyboardInterrupt
+    if status == "userinterrupt" and not settings.clock.stopped:  # SCIP took Python's signal
+        signal.raise_signal(signal.SIGINT)
     if status == "inforunbd":
         return unbounded_if_feasible(form, settings, _run)
     if status in _VERDICTS:
@@ -92,10 +156,10 @@ def _run(form: StandardForm, settings: Settings, *, careful: bool = False) -> So
     return Solution(done, point, -INF if model.isInfinity(-bound) else bound)
 
 
-def _configure(model: Any, settings: Settings) -> None:
+def _configure(model: Any, settings: Settings, tolerance: float) -> None:
     if not settings.tee:
         model.hideOutput()
-    model.setParam("numerics/feastol", _TOLERANCE)
+    model.setParam("numerics/feastol", tolerance)
     for name, value in SAFEGUARDS.items():
         model.setParam(name, value)
     model.setParam("limits/absgap", settings.rel_gap / 5)
@@ -108,10 +172,10 @@ def _configure(model: Any, settings: Settings) -> None:
         try:
             model.setParam(name, value)
         except (KeyError, ValueError, TypeError) as error:
-            raise SolverError(f"SCIP refuses the option {name}={value!r}.") from error
+            raise SolverChoiceError(f"SCIP refuses the option {name}={value!r}.") from error
 
 
-def _build(model: Any, form: StandardForm) -> list[Any]:
+def _build(model: Any, form: StandardForm, settings: Settings) -> list[Any]:
     x = [
         model.addVar(vtype="I" if integer else "C", lb=_side(lower), ub=_side(upper), obj=cost)
         for lower, upper, integer, cost in zip(
@@ -121,6 +185,8 @@ def _build(model: Any, form: StandardForm) -> list[Any]:
     products, matrix = _products(form.products, x), form.matrix
     columns, values = matrix.indices.tolist(), matrix.data.tolist()
     for i, (lower, upper) in enumerate(zip(form.row_lower, form.row_upper, strict=True)):
+        if i % 1000 == 999 and settings.expired:
+            raise TimeoutError
         if lower > -INF or upper < INF:
             span = range(matrix.indptr[i], matrix.indptr[i + 1])
             body = scip.quicksum([values[k] * x[columns[k]] for k in span] + products[i])

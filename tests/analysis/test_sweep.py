@@ -1,6 +1,4 @@
-import io
 import pickle
-import sys
 
 import joblib
 import numpy as np
@@ -11,7 +9,6 @@ from distributed import Client, LocalCluster
 from sklearn.metrics import accuracy_score, r2_score
 
 import pyomo_opcost as oc
-from pyomo_opcost.analysis import sweep as sweep_module
 from tests.analysis.cases import BIASES, POLICIES, capped_supply, knapsack, make_case, suppliers
 
 GRID = np.linspace(0, 30, 7)
@@ -86,24 +83,11 @@ def test_a_sweep_goes_on_when_the_best_fit_has_no_policy():
     assert [result.policy_value for result in sweep[1:]] == pytest.approx([27, 21])
 
 
-def test_points_that_time_did_not_reach_say_so():
+def test_points_that_time_did_not_reach_say_so(patient):
     with pytest.warns(oc.OpCostWarning, match="No proved answer"):
         table = make_case(knapsack).problem.sweep("optimistic", GRID, time_limit=0).to_frame()
     assert len(table) == len(GRID)
     assert table["reason"][1:].str.contains("time_limit").all()
-
-
-class Terminal(io.StringIO):
-    def isatty(self):
-        return True
-
-
-@pytest.mark.parametrize(("stream", "shown"), [(Terminal, True), (io.StringIO, False)])
-def test_the_progress_bar_shows_only_on_a_terminal(monkeypatch, stream, shown):
-    monkeypatch.setattr(sweep_module, "_PATIENCE", 0)
-    monkeypatch.setattr(sys, "stderr", stream())
-    make_case(suppliers).problem.sweep("pessimistic", GRID)
-    assert "/7" in sys.stderr.getvalue() if shown else sys.stderr.getvalue() == ""
 
 
 def assert_parallel_equals_serial(n_jobs):

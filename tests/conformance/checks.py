@@ -14,7 +14,6 @@ from tests.conformance.enumeration import extended
 from tests.conformance.references import INF, Question
 from tests.stress import readers
 
-LIMIT = {"time_limit": 20}  # so that a hang fails as a wrong status
 BEYOND_LP = ("logistic", "exponential")
 
 
@@ -50,28 +49,29 @@ def unbeaten(case, question, result):
     error = 1e-5 * size + 2e-7 * (1 + loss) + margin * 2e-4 * (size + size**0.5)
     best, score = references.optimum(case, question), question.score(loss, value)
     assert score <= best + error
+    ranged = not question.loss_weight  # then the bound is on V, in the user's sign
+    assert (question.side * case.sense if ranged else 1) * result.bound <= best + error
     if references.is_enumerable(case):
         assert score >= best - error
     return score
 
 
 def check_fit(case, **options):
-    result = case.problem.solve(**LIMIT, **options)
+    result = case.problem.solve(**options)
     loss, _ = attained(case, result)
     assert loss <= references.best_fit(case)[1] * (1 + 1e-6)
     return result
 
 
 def check_solve(case, bias, c1, **options):
-    result = case.problem.solve(bias, c1, **LIMIT, **options)
+    result = case.problem.solve(bias, c1, **options)
     score = unbeaten(case, Question(SIDES[bias], weight=c1), result)
     assert result.objective == pytest.approx(score, abs=1e-5 * (1 + abs(score)))
-    assert result.bound <= result.objective
     return result
 
 
 def check_range(case, slack, **options):
-    ends = case.problem.cost_range(loss_slack=slack, **LIMIT, **options)
+    ends = case.problem.cost_range(loss_slack=slack, **options)
     max_loss = attained(case, ends.nominal)[0] + slack
     for bias, side in SIDES.items():
         result = getattr(ends, bias)
@@ -92,7 +92,7 @@ def check_budget(case, bias, change, **options):
     question = Question(side, max_value=side * target)
     limit = {"at_most" if side == case.sense else "at_least": case.sense * target}
     try:
-        result = case.problem.budget(**limit, **LIMIT, **options)
+        result = case.problem.budget(**limit, **options)
     except oc.InfeasibleError as error:
         result = error
     if isinstance(result, oc.InfeasibleError):
@@ -109,11 +109,11 @@ def check_budget(case, bias, change, **options):
 def check_file(case, folder, bias, c1=0.0, **question):
     """Another solver reads the file and finds the optimum that the library reports."""
     if "loss_slack" in question:
-        result = getattr(case.problem.cost_range(**question, **LIMIT), bias)
+        result = getattr(case.problem.cost_range(**question), bias)
     elif question:
-        result = case.problem.budget(**question, **LIMIT)
+        result = case.problem.budget(**question)
     else:
-        result = case.problem.solve(bias, c1, **LIMIT)
+        result = case.problem.solve(bias, c1)
     path = folder / "model.lp"
     if case.link in ("sigmoid", "softplus") or case.trainings[0].loss in BEYOND_LP:
         with pytest.raises(oc.UnsupportedModelError, match=r"\.nl"):
@@ -131,9 +131,9 @@ def check_robust(case, slack, **options):
     best = references.robust_value(case, models)
     if best == INF:
         with pytest.raises(oc.InfeasibleError, match="every good model"):
-            case.problem.robust(loss_slack=slack, **LIMIT, **options)
+            case.problem.robust(loss_slack=slack, **options)
         return None
-    result = case.problem.robust(loss_slack=slack, **LIMIT, **options)
+    result = case.problem.robust(loss_slack=slack, **options)
     assert result.status == "optimal"
     least_slack, worst = _under(case, result, models)
     value = case.sense * result.policy_value

@@ -1,9 +1,10 @@
 """Squared loss, on every policy, for every question."""
 
+import numpy as np
 import pytest
 
 import pyomo_opcost as oc
-from tests.conformance import checks
+from tests.conformance import checks, references
 from tests.conformance.case import Case
 from tests.conformance.grid import BIASES, CELLS
 from tests.conformance.policies import POLICIES
@@ -85,11 +86,16 @@ def test_robust(policy, radius, seed):
     checks.check_robust(varied(policy, radius, seed), 2.0)
 
 
-def test_an_integer_policy_with_a_predicted_continuous_term_has_only_its_optimistic_side():
+def test_an_integer_policy_with_a_predicted_continuous_term_gets_an_honest_bracket():
     case = Case("mixed_blend")
     checks.check_solve(case, "optimistic", 2.0)
+    with pytest.warns(oc.OpCostWarning, match="stopped before a proof"):
+        result = case.problem.solve("pessimistic", 2.0)
+    best = references.optimum(case, references.Question(-1, weight=2.0))
+    assert result.status == "feasible"
+    assert -np.inf < result.bound <= best <= result.objective + 1e-6
     with pytest.raises(oc.UnsupportedModelError, match=r"rows\[1\].*x\[1\].*robust"):
-        case.problem.solve("pessimistic", 2.0)
+        case.problem.to_pyomo("pessimistic", 2.0)
 
 
 @pytest.mark.parametrize("regressions", [1, 2])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-import pyomo_opcost as oc
+from pyomo_opcost.solvers import clarabel, highs, scip
 from tests.conformance.grid import BIASES, CELLS, case_for
 from tests.conformance.training import LINKS, LOSSES
 
@@ -44,10 +44,7 @@ def test_the_table_has_every_cell_bias_and_loss():
 
 
 def entry(problem, bias):
-    try:
-        explanation = problem.explain(bias)
-    except oc.UnsupportedModelError:
-        return "refused"
+    explanation = problem.explain(bias)
     return f"{explanation.method}, {explanation.solver}"
 
 
@@ -58,3 +55,14 @@ def test_each_entry_is_what_explain_says(cell, group):
         problem = case_for(POLICIES[cell], loss, **options).problem
         for bias in BIASES:
             assert entry(problem, bias) == TABLE[*cell, bias][group], (loss, options, bias)
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute", "logistic"])
+@pytest.mark.parametrize("policy", POLICIES.values())
+def test_explain_calls_no_solver(policy, loss, monkeypatch):
+    problem = case_for(policy, loss).problem
+    for adapter, package in ((highs, "highspy"), (clarabel, "clarabel"), (scip, "scip")):
+        monkeypatch.delattr(adapter, package)
+    for bias in BIASES:
+        explanation = problem.explain(bias)
+        assert explanation.method in explanation.steps

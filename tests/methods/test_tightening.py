@@ -13,7 +13,7 @@ import pytest
 from scipy.optimize import brentq
 
 import pyomo_opcost as oc
-from pyomo_opcost.methods import run
+from pyomo_opcost.methods import alternation
 from pyomo_opcost.methods.tightening.spectral import diagonal_bound
 
 
@@ -125,8 +125,8 @@ FAMILIES = pytest.mark.parametrize("family", [knapsack, assignment, production, 
 @pytest.fixture(params=["alternating", "one step"])
 def heuristic(request, monkeypatch):
     if request.param == "one step":
-        real = run.alternate
-        monkeypatch.setattr(run, "alternate", lambda *given, **_: real(*given, rounds=1))
+        real = alternation.alternate
+        monkeypatch.setattr(alternation, "alternate", lambda *given, **_: real(*given, rounds=1))
     return 1000 * (request.param == "one step")
 
 

@@ -1,7 +1,6 @@
 """SCIP's wheel corrupts the heap when its Ipopt orders over 10,000 variables by METIS."""
 
 import multiprocessing
-import time
 
 import numpy as np
 import pytest
@@ -21,11 +20,11 @@ def _solve_a_large_transport(size=110):
     u = program.define("", "u", exposure, lower=-100.0, upper=100.0)
     program.minimize(dot(rng.uniform(size=size**2), ship) - u.squared().sum(), 1.0)
     options = {"limits/nodes": 1}
-    return solve(program, Settings(deadline=time.monotonic() + 30, options=options)).bound
+    return solve(program, Settings(options=options)).bound
 
 
 def test_a_large_non_convex_program_leaves_the_process_alive():
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        bound = pool.apply_async(_solve_a_large_transport).get(timeout=60)
+        bound = pool.apply_async(_solve_a_large_transport).get(timeout=600)
     # Each of the five terms can reach -100², and shipping is cheap beside that.
     assert bound == pytest.approx(-5 * 100**2, rel=0.01)

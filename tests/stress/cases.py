@@ -75,8 +75,12 @@ def answers(problem, **options):
 
 
 def market_split():
-    """An integer policy that is feasible at once and takes hours to prove best."""
-    weights = np.random.default_rng(0).integers(0, 100, (6, 50))
+    """An integer policy that is feasible at once and takes hours to find the best of.
+
+    The best is planted: it splits every row exactly, with x[0] = 0.
+    """
+    rng = np.random.default_rng(0)
+    weights, planted = rng.integers(0, 100, (6, 50)), rng.integers(0, 2, 50) * (np.arange(50) > 0)
     m = pyo.ConcreteModel()
     m.p = pyo.Param(["a", "b", "c"], mutable=True)
     m.x = pyo.Var(range(50), domain=pyo.Binary)
@@ -84,6 +88,6 @@ def market_split():
     m.split = pyo.ConstraintList()
     for k, row in enumerate(weights.tolist()):
         share = sum(w * m.x[j] for j, w in enumerate(row))
-        m.split.add(share + m.miss[k, 1] - m.miss[k, -1] == sum(row) // 2)
+        m.split.add(share + m.miss[k, 1] - m.miss[k, -1] == int(planted @ row))
     m.goal = pyo.Objective(expr=sum(m.miss.values()) + m.p["a"] + 0.01 * m.p["b"] * m.x[0])
     return m

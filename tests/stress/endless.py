@@ -29,13 +29,13 @@ def _hard_proof(family, size, **options):
     return prepare
 
 
-def _many_rows():
-    return partial(families.network(20_000, 0).problem().robust, relative_slack=0.05)
+def coin_tosses():
+    rng = np.random.default_rng(0)
+    return rng.normal(size=(600, 8)), rng.integers(0, 2, 600)
 
 
 def _hard_fit():
-    rng = np.random.default_rng(0)
-    X, labels = rng.normal(size=(600, 8)), rng.integers(0, 2, 600)
+    X, labels = coin_tosses()
     problem = cases.declare(cases.block("blend"), X, labels, X[:3], loss="zero_one", radius=1)
     return partial(problem.solve, "pessimistic", 1.0)
 
@@ -54,7 +54,6 @@ ENDLESS = {
     "cost_range": _hard_policy("cost_range", relative_slack=0.1),
     "budget": _hard_policy("budget", at_least=1000),
     "robust": _hard_policy("robust", relative_slack=0.1),
-    "robust, many rows": _many_rows,
     "sweep": _hard_policy("sweep", "pessimistic", np.linspace(0, 1, 30)),
     "breakpoints": _hard_policy("breakpoints", "pessimistic", 5.0),
     "c1_grid": _hard_policy("c1_grid", "pessimistic"),

@@ -25,7 +25,6 @@ def highs(path):
     model.silent()
     assert model.readModel(str(path)) != highspy.HighsStatus.kError
     model.setOptionValue("mip_rel_gap", 1e-7)
-    model.setOptionValue("time_limit", 50.0)
     model.run()
     assert model.getModelStatus() == highspy.HighsModelStatus.kOptimal
     values = zip(model.getLp().col_names_, model.getSolution().col_value, strict=True)

@@ -10,6 +10,7 @@ from scipy import sparse
 from pyomo_opcost.arrays import INF, Array, Indices, Mask, Sparse
 from pyomo_opcost.policy import Policy
 from pyomo_opcost.regression import Space
+from pyomo_opcost.tolerances import SOLVER_RESOLUTION, WHOLE
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Core:
     @property
     def is_empty(self) -> bool:
         rowless = np.diff(self.matrix.indptr) == 0
-        broken = (self.row_lower > 1e-6) | (self.row_upper < -1e-6)
+        broken = (self.row_lower > WHOLE) | (self.row_upper < -WHOLE)
         return bool(np.any(self.lower > self.upper) or np.any(rowless & broken))
 
     def expanded(self, x: Array) -> Array:
@@ -86,8 +87,8 @@ class Core:
 
     def _rounded(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         return (
-            np.where(self.integer, np.ceil(lower - 1e-6), lower),
-            np.where(self.integer, np.floor(upper + 1e-6), upper),
+            np.where(self.integer, np.ceil(lower - WHOLE), lower),
+            np.where(self.integer, np.floor(upper + WHOLE), upper),
         )
 
     def _implied(self, lower: Array, upper: Array) -> tuple[Array, Array]:
@@ -100,7 +101,7 @@ class Core:
             least[endless] = 0.0
             total, count = (np.bincount(row, part, len(limit))[row] for part in (least, endless))
             room = np.where(count > endless, INF, limit[row] - total + least)
-            bound = (room + 1e-9 * (1 + np.abs(total))) / coef
+            bound = (room + SOLVER_RESOLUTION * (1 + np.abs(total))) / coef
             np.minimum.at(high, column[coef > 0], bound[coef > 0])
             np.maximum.at(low, column[coef < 0], bound[coef < 0])
         return low, high
@@ -111,8 +112,8 @@ class Core:
         row_lower, row_upper = self.row_lower - shift, self.row_upper - shift
         up, down = matrix.maximum(0), matrix.minimum(0)
         low, high = lower[keep], upper[keep]
-        binding = (up @ low + down @ high < row_lower - 1e-9) | (
-            up @ high + down @ low > row_upper + 1e-9
+        binding = (up @ low + down @ high < row_lower - SOLVER_RESOLUTION) | (
+            up @ high + down @ low > row_upper + SOLVER_RESOLUTION
         )
         return Core(
             matrix[binding],

@@ -20,8 +20,10 @@ from scipy import optimize
 
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.formulations import Goal
-from pyomo_opcost.methods.search import Point, Search
+from pyomo_opcost.regression import Space
 from pyomo_opcost.regression.fitting import Quadratic
+from pyomo_opcost.search.pool import Point
+from pyomo_opcost.tolerances import FEASIBLE, SOLVER_RESOLUTION
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,7 @@ class Target:
     score: float
 
     @staticmethod
-    def to_beat(search: Search, goal: Goal, incumbent: Point) -> Target:
-        margin = 0.9 * search.settings.rel_gap * search.denominator(goal, incumbent)
+    def to_beat(goal: Goal, incumbent: Point, margin: float) -> Target:
         score = goal.score(incumbent.rise, incumbent.value) - margin
         if goal.is_budget:
             return Target(goal, score, goal.max_value, score)
@@ -67,19 +68,21 @@ class Majorant:
         return 2 * self.weight * (self.shift + g)
 
 
-def majorant_at(search: Search, target: Target, g: Array, z: Array) -> Majorant | None:
+def majorant_at(space: Space, target: Target, g: Array, z: Array) -> Majorant | None:
     """The test that is exact for a piece with gradient g whose best model is z.
 
     None if the multipliers leave some direction without curvature.
     """
-    space, goal = search.space, target.goal
+    goal = target.goal
     rise = Quadratic(space.quadratic.curvature, space.quadratic.slope, -target.rise)
     fixed = not (goal.is_extreme or goal.is_budget)
     total = Quadratic(np.zeros(space.size), np.zeros(space.size))
     if fixed:
         total = total.plus(1 / goal.value_weight, rise)
     touching = [
-        b for b in space.balls if b(z) > -1e-7 * (b.curvature @ z**2 - b.level + abs(b.slope @ z))
+        b
+        for b in space.balls
+        if b(z) > -FEASIBLE * (b.curvature @ z**2 - b.level + abs(b.slope @ z))
     ]
     capped = not fixed and target.rise < INF
     active, weights = ([rise] if capped else []) + touching, np.zeros(1)
@@ -92,7 +95,7 @@ def majorant_at(search: Search, target: Target, g: Array, z: Array) -> Majorant 
         for weight, constraint in zip(weights.tolist(), active, strict=True):
             total = total.plus(weight, constraint)
     held = ~space.free  # no piece has a slope along a free direction, or there is no optimum
-    if np.any(total.curvature[held] <= 1e-9 * total.curvature.max()) or (
+    if np.any(total.curvature[held] <= SOLVER_RESOLUTION * total.curvature.max()) or (
         goal.is_budget and not weights[0]
     ):
         return None

@@ -6,103 +6,132 @@ alternating. LPs then discard the policies that cannot beat it, and a global sol
 
 from __future__ import annotations
 
+from collections.abc import Generator, Iterator, Set
 from dataclasses import replace
 
 import numpy as np
 
-from pyomo_opcost.arrays import INF, Array
-from pyomo_opcost.formulations import OPTIMISTIC, Formulation, Goal, Piece
-from pyomo_opcost.methods.direct import solve_directly
-from pyomo_opcost.methods.incumbent import alternate
-from pyomo_opcost.methods.region import derive_region
-from pyomo_opcost.methods.response import respond
-from pyomo_opcost.methods.search import Outcome, Point, Search
+from pyomo_opcost.arrays import Array
+from pyomo_opcost.bounds.region import unbounded_slopes
+from pyomo_opcost.bounds.runaway import refuse_free_directions
+from pyomo_opcost.certificate import Bound
+from pyomo_opcost.formulations import OPTIMISTIC, Goal, Instance, Piece, Structure
 from pyomo_opcost.methods.tightening.core import Core
 from pyomo_opcost.methods.tightening.finish import best_rival
 from pyomo_opcost.methods.tightening.majorant import Majorant, Target, majorant_at
 from pyomo_opcost.methods.tightening.rivals import NoRivalError, Rivals
 from pyomo_opcost.policy import PolicySolver
 from pyomo_opcost.policy.network import whole_vertices
-from pyomo_opcost.policy.solver import OutOfTimeError
+from pyomo_opcost.program import Feature
+from pyomo_opcost.search.incumbent import alternate
+from pyomo_opcost.search.method import Declined, Effort, Method, Role, Search, Step
+from pyomo_opcost.search.pool import Point
+from pyomo_opcost.search.response import respond
+from pyomo_opcost.search.scaling import objective_unit
+from pyomo_opcost.search.slopes import has_bounded_slopes
+from pyomo_opcost.search.yardstick import unfavourable
+from pyomo_opcost.tolerances import WHOLE
 
 _PROGRESS = 0.95
 _SMALL_CORE = 100  # the global solver finds a better policy among so few sooner than restarts do
 _RESTARTS = 4
 _MOST_TESTS = 20
+_GAIN_UNIT = 1e-3  # of the objective's
+_GAP_UNIT = 1e2  # of the gain's, in which the global solver measures its gap
 
 
-def solve_by_tightening(search: Search, goal: Goal, formulation: Formulation) -> Outcome:
-    prover = _Prover(search, goal)
-    try:
-        if not prover.prove():
-            outcome = solve_directly(search, goal, formulation, derive_region(search, goal))
-            return replace(outcome, bound=max(outcome.bound, prover.bound))
-    except OutOfTimeError:
-        pass
-    return Outcome(search.best(goal), prover.bound, search.settings.solver or "scip")
+class Tightening(Method):
+    name, role, portable = "tightening", Role.PROVES, False
+    summary = (
+        "only as many terms are non-linear as there are coefficients, so LPs shrink their ranges "
+        "until little or nothing is left to branch on"
+    )
+
+    def declines(self, structure: Structure, goal: Goal) -> str | None:
+        if goal.committed or not structure.is_lower_envelope(goal.side):
+            return "the value on this side is not concave in the predictions"
+        return None if structure.ellipsoid and not structure.linked else "it needs squared loss"
+
+    def effort(self, structure: Structure, goal: Goal) -> Effort:
+        return Effort.MODERATE
+
+    def features(self, instance: Instance, goal: Goal) -> Set[Feature]:
+        integer = {Feature.INTEGER} if instance.policy.is_integer else set()
+        return {Feature.NONCONVEX, Feature.QUADRATIC_ROW} | integer
+
+    def steps(self, search: Search) -> Iterator[Step]:
+        if search.incumbent is None:
+            yield Declined("It starts from a model that meets the target.")
+            return
+        if not has_bounded_slopes(search.evaluator, search.goal.side):
+            raise unbounded_slopes()
+        refuse_free_directions(search.evaluator, search.goal.side)
+        yield from _Prover(search).prove()
 
 
 class _Prover:
-    def __init__(self, search: Search, goal: Goal) -> None:
-        family = search.instance.family(goal.side)
+    def __init__(self, search: Search) -> None:
+        self._search, self._evaluator, self._goal = search, search.evaluator, search.goal
+        family = self._evaluator.instance.family(self._goal.side)
         assert family is not None
-        self._search, self._goal, self._family = search, goal, whole_vertices(family)
-        self._solver = PolicySolver(family)
-        self._core = Core.of(self._family, search.space)
-        self.bound = 0.0 if goal.is_budget else -INF
+        self._family, self._solver = whole_vertices(family), PolicySolver(family)
+        self._core = Core.of(self._family, self._evaluator.space)
 
-    def prove(self) -> bool:
-        """False if the tests cannot settle the matter, and the full model must."""
-        while not self._done():
-            incumbent = self._incumbent()
-            target = Target.to_beat(self._search, self._goal, incumbent)
-            piece = self._search.piece_at(incumbent)
-            majorant = self._majorant(target, piece)
-            if majorant is None:
-                return False
+    def prove(self) -> Iterator[Step]:
+        search = self._search
+        while not search.settings.expired:
+            incumbent = search.require_incumbent()
+            unsure = self._goal.value_weight * (
+                unfavourable(self._goal, incumbent) - self._goal.side * incumbent.value
+            )
+            margin = 0.9 * max(search.allowed(incumbent) - unsure, 0.0)
+            target = Target.to_beat(self._goal, incumbent, margin)
+            majorant = self._majorant(target, incumbent.piece)
             try:
-                if not self._attempt(incumbent, target, majorant):
-                    return False
+                if majorant is None or not (yield from self._attempt(incumbent, target, majorant)):
+                    yield Declined("Its tests cannot tell the remaining policies apart.")
+                    return
             except NoRivalError:
-                self.bound = max(self.bound, target.score)
-        return True
+                yield self._bound(target, 0.0)
+                return
 
-    def _attempt(self, incumbent: Point, target: Target, majorant: Majorant) -> bool:
+    def _attempt(
+        self, incumbent: Point, target: Target, majorant: Majorant
+    ) -> Generator[Step, None, bool]:
         """Ends in NoRivalError, or with a better incumbent, or with False."""
-        search, goal = self._search, self._goal
-        g = self._gradient(search.piece_at(incumbent))
-        unit = 1e-3 * search.denominator(goal, incumbent) / majorant.price
+        search, evaluator, goal = self._search, self._evaluator, self._goal
+        g, size = self._gradient(incumbent.piece), objective_unit(evaluator, goal, incumbent)
+        unit = _GAIN_UNIT * size / majorant.price
         rivals = Rivals(
             self._core, majorant, g, self._vertex(incumbent), unit, search.settings.auxiliary()
         )
-        try:
-            self._tighten(rivals, incumbent)
-        finally:
-            self._note(target, majorant.price * unit * rivals.most_gain)
+        for _ in self._tighten(rivals, incumbent):
+            yield self._bound(target, majorant.price * unit * rivals.most_gain)
         self._core, tests, price = rivals.core, [rivals.in_u(majorant, g)], majorant.price
-        while self._incumbent() is incumbent:
-            x, gain = best_rival(rivals, tests, 1e2, search.settings)
-            self._note(target, price * unit * gain)
+        if search.incumbent is incumbent and rivals.core.size > _SMALL_CORE:
+            yield Effort.OPEN_ENDED
+        while search.incumbent is incumbent and not search.settings.expired:
+            x, gain, solver = best_rival(rivals, tests, _GAP_UNIT, search.settings_in(size))
             if x is not None:
-                alternate(search, goal, self._piece(x))
-            if self._done():
-                break
+                alternate(evaluator, goal, self._piece(x))
+            yield self._bound(target, price * unit * gain, solver)
             if x is None or len(tests) > _MOST_TESTS:
                 return False
             # The policy passed a test that was not its own. Its own test rules it out.
             own = self._majorant(target, self._piece(x))
             if own is None:
-                return self._incumbent() is not incumbent
+                return search.incumbent is not incumbent
             tests.append(rivals.in_u(own, self._gradient(self._piece(x))))
             price = max(price, own.price)
         return True
 
-    def _tighten(self, rivals: Rivals, incumbent: Point) -> None:
+    def _tighten(self, rivals: Rivals, incumbent: Point) -> Iterator[None]:
         """Repeat each kind of bound while it pays, and stop when neither does."""
         steps, idle = [rivals.bound_by_spectrum, rivals.bound_by_box], 0
-        while idle < len(steps) and self._incumbent() is incumbent:
+        while idle < len(steps) and self._search.incumbent is incumbent:
             before = rivals.extent()
             steps[0]()
+            yield
             if np.any(rivals.extent() < _PROGRESS * before):
                 idle = 0
                 continue
@@ -111,28 +140,20 @@ class _Prover:
             # A stall can mean that there is a better policy, close to the relaxation's best.
             if idle == len(steps) and rivals.core.size > _SMALL_CORE:
                 for x in rivals.promising(_RESTARTS):
-                    alternate(self._search, self._goal, replace(self._piece(x), x=None))
+                    alternate(self._evaluator, self._goal, replace(self._piece(x), x=None))
 
-    def _incumbent(self) -> Point:
-        incumbent = self._search.best(self._goal)
-        assert incumbent is not None
-        return incumbent
-
-    def _done(self) -> bool:
-        search = self._search
-        gap = search.gap(self._goal, self._incumbent(), self.bound)
-        return gap <= search.settings.rel_gap or search.settings.expired
-
-    def _note(self, target: Target, fall: float) -> None:
-        self.bound = max(self.bound, target.score - max(fall, 0.0))
+    def _bound(self, target: Target, fall: float, solver: str | None = None) -> Bound:
+        """The LPs run on HiGHS, but a solver that the caller named has fitted each test."""
+        solver = solver or self._search.settings.solver or "highs"
+        return Bound(target.score - max(fall, 0.0), Tightening.name, solver, coarse=True)
 
     def _gradient(self, piece: Piece) -> Array:
-        return np.asarray(self._goal.side * piece.gradient @ self._search.space.design)
+        return np.asarray(self._goal.side * piece.gradient @ self._evaluator.space.design)
 
     def _majorant(self, target: Target, piece: Piece) -> Majorant | None:
-        search = self._search
-        z = respond(search, target.test, [piece], search.settings.auxiliary().with_grace()).x
-        return None if z is None else majorant_at(search, target, self._gradient(piece), z)
+        z = respond(self._evaluator, target.test, [piece], self._search.settings.with_grace()).x
+        space = self._evaluator.space
+        return None if z is None else majorant_at(space, target, self._gradient(piece), z)
 
     def _vertex(self, point: Point) -> Array:
         """The point's policy, or its dual solution, scaled."""
@@ -145,7 +166,7 @@ class _Prover:
 
     def _piece(self, scaled: Array) -> Piece:
         family, side = self._family, self._goal.side
-        whole = family.integer & (np.abs(scaled - np.round(scaled)) < 1e-6)
+        whole = family.integer & (np.abs(scaled - np.round(scaled)) < WHOLE)
         x = np.where(whole, np.round(scaled), scaled) * family.units.column
         offset = family.value(x, np.zeros(len(family.offset_slope)))
         return Piece(side * offset, side * family.exposure(x), x if side == OPTIMISTIC else None)

@@ -14,13 +14,13 @@ import numpy as np
 from scipy import sparse
 
 from pyomo_opcost.arrays import INF, Array
+from pyomo_opcost.errors import SolverError
 from pyomo_opcost.methods.tightening.core import Core
 from pyomo_opcost.methods.tightening.majorant import Majorant
 from pyomo_opcost.methods.tightening.spectral import diagonal_bound
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.solvers import LinearModel, Settings, Termination
-
-_PADDING = 1e-7  # on every bound that an LP gives, for the LP's own tolerances
+from pyomo_opcost.tolerances import FINEST_GAP, SOLVER_NOISE
 
 
 class NoRivalError(Exception):
@@ -122,7 +122,7 @@ class Rivals:
             raise NoRivalError
         core, x, costs = self.core, self._point[: self.core.size], self._reduced_costs()
         room = np.divide(
-            gain, np.abs(costs), out=np.full(core.size, INF), where=np.abs(costs) > 1e-7
+            gain, np.abs(costs), out=np.full(core.size, INF), where=np.abs(costs) > SOLVER_NOISE
         )
         self.cuts.append(cut)
         self.core = core.narrowed(
@@ -146,7 +146,7 @@ class Rivals:
         """Align the box with the directions in which cheap changes of policy move u."""
         costs = self._least_regret()[1]
         H = self.linear_maps()[0][:-1]
-        weights = costs + np.sum(H**2, axis=0) + 1e-12
+        weights = costs + np.sum(H**2, axis=0) + FINEST_GAP
         self._to_u = np.linalg.eigh((H / weights) @ H.T)[1].T @ self._to_u
         self._load()
 
@@ -169,11 +169,15 @@ class Rivals:
         if found.termination is Termination.INFEASIBLE:
             raise NoRivalError
         if found.termination is not Termination.OPTIMAL or found.x is None:
-            raise OutOfTimeError
+            raise (
+                OutOfTimeError
+                if self._settings.expired
+                else SolverError("An LP of the tightening failed.")
+            )
         self._point, size = found.x, self.core.size
         u, regret = found.x[size:-1], found.x[-1]
         self._visited.append((float(u @ u - regret), self.core.expanded(found.x[:size])))
-        return found.bound - _PADDING * (1 + 1e-2 * abs(found.bound))
+        return found.bound - SOLVER_NOISE * (1 + abs(found.bound) / 100)
 
     def _reduced_costs(self) -> Array:
         return self._model.duals()[1][: self.core.size]

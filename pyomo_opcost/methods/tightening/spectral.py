@@ -10,6 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from pyomo_opcost.arrays import Array
+from pyomo_opcost.tolerances import SOLVER_RESOLUTION
 
 _SHARES = (0.3, 0.6, 0.8, 0.93)
 _ITERATIONS = 12
@@ -43,4 +44,4 @@ def _balanced(H: Array, floor: Array) -> Array:
         spread = (H / diagonal) @ H.T
         root = root @ spread
     # Whatever the iteration achieved, this scaling is what makes the bound valid.
-    return np.asarray(diagonal * np.linalg.eigvalsh(spread)[-1] * (1 + 1e-9))
+    return np.asarray(diagonal * np.linalg.eigvalsh(spread)[-1] * (1 + SOLVER_RESOLUTION))

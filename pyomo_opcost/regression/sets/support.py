@@ -10,8 +10,9 @@ from pyomo_opcost.regression.fitting import Fitting
 from pyomo_opcost.regression.losses.bounded import BoundedLoss
 from pyomo_opcost.regression.space import Box, Space
 from pyomo_opcost.solvers import Settings, solve
+from pyomo_opcost.tolerances import CLEARANCE
 
-_SAFETY = 1 + 1e-4  # widens each bound well past the solvers' tolerances
+_SAFETY = 1 + CLEARANCE
 
 
 def enclose(space: Space, level: float, settings: Settings) -> tuple[Box, Box]:

@@ -6,34 +6,39 @@ import numpy as np
 from scipy import sparse
 
 from pyomo_opcost.arrays import INF, Array, Sparse
-from pyomo_opcost.methods.search import Search
 from pyomo_opcost.policy import Policy, PolicySolver
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.policy.variants import relaxed
 from pyomo_opcost.regression import Box
+from pyomo_opcost.search.evaluator import Evaluator
 from pyomo_opcost.solvers import Settings, Termination
+from pyomo_opcost.tolerances import SOLVER_RESOLUTION
 
-_GRACE = 0.1  # leaves most of the usual grace for finding an answer
+_GRACE = 0.2  # leaves most of the usual grace for finding an answer
 
 
-def slopes_in_z(search: Search, side: int) -> Box | None:
+def slopes_in_z(evaluator: Evaluator, side: int) -> Box | None:
     """For a W that is the least of its pieces: a box around their gradients in z."""
-    family = search.instance.family(side)
+    family = evaluator.instance.family(side)
     if family is None:
         return None
-    if side not in search.slopes:
-        search.slopes[side] = exposure_range(family, search.space.design, search.settings)
-    return search.slopes[side]
+    if side not in evaluator.pool.slopes:
+        evaluator.pool.slopes[side] = exposure_range(
+            family, evaluator.space.design, evaluator.settings
+        )
+    return evaluator.pool.slopes[side]
 
 
-def slopes_in_predictions(search: Search, policy: Policy) -> Box:
+def slopes_in_predictions(evaluator: Evaluator, policy: Policy) -> Box:
     """The range of ∂V/∂ŷ for each prediction, for predictions in the objective."""
     axes = sparse.eye_array(len(policy.offset_slope), format="csc")
-    return exposure_range(policy, axes, search.settings)
+    return exposure_range(policy, axes, evaluator.settings)
 
 
-def has_bounded_slopes(search: Search, side: int) -> bool:
-    slopes = slopes_in_z(search, side)
+def has_bounded_slopes(evaluator: Evaluator, side: int) -> bool:
+    family, slopes = evaluator.instance.family(side), slopes_in_z(evaluator, side)
+    if family is not None and evaluator.space.links:  # a link bends the predictions every way
+        slopes = slopes_in_predictions(evaluator, family)
     return slopes is not None and bool(np.isfinite(slopes.reach).all())
 
 
@@ -53,5 +58,5 @@ def exposure_range(policy: Policy, directions: Array | Sparse, settings: Setting
             if found.termination is Termination.STOPPED:
                 raise OutOfTimeError
             least = -INF if found.x is None else found.bound
-            ends[end, i] = sign * size * (least - 1e-9 * abs(least))
+            ends[end, i] = sign * size * (least - SOLVER_RESOLUTION * abs(least))
     return Box(ends[0] + shift, ends[1] + shift)

@@ -15,13 +15,20 @@ import numpy as np
 
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.formulations import OPTIMISTIC, Region
-from pyomo_opcost.methods.search import Point, Search
-from pyomo_opcost.methods.slopes import slopes_in_predictions, slopes_in_z
 from pyomo_opcost.policy import Cell, PolicySolver
 from pyomo_opcost.policy.intervals import safe_value
-from pyomo_opcost.policy.variants import homogeneous, negated, relaxed, without_predicted_rows
+from pyomo_opcost.policy.variants import (
+    homogeneous,
+    negated,
+    relaxed,
+    with_integers_fixed,
+    without_predicted_rows,
+)
 from pyomo_opcost.regression import Box
 from pyomo_opcost.regression.sets.support import square_per_rise
+from pyomo_opcost.search.evaluator import Evaluator
+from pyomo_opcost.search.pool import Point
+from pyomo_opcost.search.slopes import slopes_in_predictions, slopes_in_z
 
 _STEPS = 16  # an integer policy grows in whole steps; finer steps waste less by rounding up
 
@@ -33,58 +40,79 @@ class Growth:
     """From the bounds on S, and s."""
 
 
-def growth_bounds(search: Search, side: int, known: Point) -> list[Growth]:
+def growth_bounds(evaluator: Evaluator, side: int, known: Point) -> list[Growth]:
     """Every bound that applies. `known` is any model with a best policy."""
-    instance, policy, space = search.instance, search.policy, search.space
+    instance, policy, space = evaluator.instance, evaluator.policy, evaluator.space
     start = space.predictions(np.zeros(space.size))
-    if instance.is_upper_envelope(side):
-        piece = search.piece_at(known)
+    if instance.structure.is_upper_envelope(side):
+        piece = known.piece
         slope = side * piece.gradient
-        return [_lipschitz(search, side * piece(start), Box(slope, slope))]
+        return [_lipschitz(evaluator, side * piece(start), Box(slope, slope))]
     bounds, family = [], instance.family(side)
-    if family is not None and search.nominal.finite:
-        base = search.nominal.decision.bound if side == OPTIMISTIC else -search.nominal.value
-        slopes = slopes_in_z(search, side)
+    if family is not None and evaluator.nominal.finite:
+        base = evaluator.nominal.decision.bound if side == OPTIMISTIC else -evaluator.nominal.value
+        slopes = slopes_in_z(evaluator, side)
         if space.links:
-            bounds.append(_lipschitz(search, base, slopes_in_predictions(search, family)))
+            bounds.append(_lipschitz(evaluator, base, slopes_in_predictions(evaluator, family)))
         elif slopes is not None:
             bounds.append(Growth(base, lambda region, _: _greatest_fall(slopes, region.z)))
     if policy.cell is Cell.OBJECTIVE:
         return bounds
     loose = relaxed(without_predicted_rows(policy if side == OPTIMISTIC else negated(policy)))
-    base = PolicySolver(loose).solve(start, search.settings.auxiliary().with_grace()).value
+    base = PolicySolver(loose).solve(start, evaluator.settings.auxiliary().with_grace()).value
     if base > -INF:
-        bounds.append(_lipschitz(search, base, slopes_in_predictions(search, loose)))
+        bounds.append(_lipschitz(evaluator, base, slopes_in_predictions(evaluator, loose)))
     if policy.cell is Cell.RHS:
-        bounds += _right_hand_sides(search, side, known, start)
+        bounds += _right_hand_sides(evaluator, side, known, start)
     return bounds
 
 
-def _right_hand_sides(search: Search, side: int, known: Point, start: Array) -> list[Growth]:
-    policy, settings = search.policy, search.settings.auxiliary().with_grace()
+def _right_hand_sides(evaluator: Evaluator, side: int, known: Point, start: Array) -> list[Growth]:
+    policy, settings = evaluator.policy, evaluator.settings.auxiliary().with_grace()
     if side == OPTIMISTIC:  # one dual solution of the relaxation bounds V everywhere
         decision = PolicySolver(relaxed(policy)).solve(known.predictions, settings)
         if decision.gradient is None:
             return []
         base = decision.value + float(decision.gradient @ (start - known.predictions))
-        return [_lipschitz(search, base, Box(decision.gradient, decision.gradient))]
+        return [_lipschitz(evaluator, base, Box(decision.gradient, decision.gradient))]
 
     def fall(region: Region, level: float) -> float:
         """The nominal policy, plus whole multiples of a change that absorbs any step in ŷ."""
-        change = _change(search, region, level)
+        change = _change(evaluator, region, level)
         cost = safe_value(homogeneous(policy), change.low / _STEPS, change.high / _STEPS, settings)
         return (_STEPS + 1) * max(cost, 0.0)
 
-    return [Growth(-search.nominal.value, fall)] if search.nominal.finite else []
+    if not evaluator.nominal.finite:
+        return []
+    bounds = [Growth(-evaluator.nominal.value, fall)]
+    if not evaluator.space.links:
+        slopes = _absorbing_costs(evaluator)
+        bounds.append(Growth(-evaluator.nominal.value, lambda r, _: _greatest_fall(slopes, r.z)))
+    return bounds
 
 
-def _lipschitz(search: Search, base: float, slopes: Box) -> Growth:
-    return Growth(base, lambda region, s: _greatest_fall(slopes, _change(search, region, s)))
+def _absorbing_costs(evaluator: Evaluator) -> Box:
+    """Slopes of W = −V, from what the continuous variables pay to absorb a step on an axis of z.
+
+    Such changes add up, and unlike one safe policy they can follow an equality.
+    """
+    policy, design = evaluator.policy, evaluator.space.design
+    solver = PolicySolver(with_integers_fixed(homogeneous(policy), 0 * policy.cost))
+    settings, step = evaluator.settings.auxiliary().with_grace(), evaluator.space.loss_size**0.5
+    down, up = (
+        np.array([max(solver.solve(sign * step * axis, settings).value, 0.0) for axis in design.T])
+        for sign in (-1, 1)
+    )
+    return Box(-up / step, down / step)
 
 
-def _change(search: Search, region: Region, level: float) -> Box:
+def _lipschitz(evaluator: Evaluator, base: float, slopes: Box) -> Growth:
+    return Growth(base, lambda region, s: _greatest_fall(slopes, _change(evaluator, region, s)))
+
+
+def _change(evaluator: Evaluator, region: Region, level: float) -> Box:
     """Bounds on ŷ − ŷ(0) at the edge of the region that scale as the module's note says."""
-    space, low, high = search.space, region.change.low.copy(), region.change.high.copy()
+    space, low, high = evaluator.space, region.change.low.copy(), region.change.high.copy()
     for place, link in space.links:
         steepness, reach = link.steepness(space.origin[place]), region.change.reach[place]
         if link.curvature:

@@ -7,14 +7,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from pyomo_opcost.arrays import INF, Array
-from pyomo_opcost.formulations import Draft, Findings, Goal, Piece, Region
+from pyomo_opcost.formulations import Draft, Findings, Goal, Piece, Region, Scale
 from pyomo_opcost.formulations.envelope import ENVELOPE
-from pyomo_opcost.methods.search import Point, Search
+from pyomo_opcost.program import dot
+from pyomo_opcost.search.evaluator import Evaluator
+from pyomo_opcost.search.pool import Point
+from pyomo_opcost.search.scaling import scale
 from pyomo_opcost.solvers import Settings, Solution, Termination, solve
 
 
 def respond(
-    search: Search,
+    evaluator: Evaluator,
     goal: Goal,
     pieces: Sequence[Piece],
     settings: Settings,
@@ -22,25 +25,38 @@ def respond(
     walls: Sequence[Piece] = (),
     region: Region | None = None,
     near: Point | None = None,
+    sizes: Scale | None = None,
 ) -> Solution:
     """Minimise the goal with W the greatest of `pieces`. The solution's `x` is z."""
-    space = search.space
-    plain = space.is_quadratic and not (space.links or space.free.any() or walls or region)
+    space = evaluator.space
+    plain = space.is_round and not (space.links or walls or region)
     if len(pieces) == 1 and plain and settings.solver is None:
-        found = _closed_form(search, goal, pieces[0])
+        found = _closed_form(evaluator, goal, pieces[0])
         if found is not None:
             return found
-    draft = Draft(search.instance, goal, search.scale(goal, near), region, Findings(pieces, walls))
+    sizes = sizes or scale(evaluator, goal, near)
+    draft = Draft(evaluator.instance, goal, sizes, region, Findings(pieces, walls))
     found = solve(draft.finish(ENVELOPE.value(draft)), settings)
     z = None if found.x is None else draft.z.at(found.x)
     return Solution(found.termination, z, found.bound, found.solver)
 
 
-def _closed_form(search: Search, goal: Goal, piece: Piece) -> Solution | None:
+def respond_locally(
+    evaluator: Evaluator, goal: Goal, piece: Piece, near: Array | None, settings: Settings
+) -> Solution:
+    """The same for one piece, with each link replaced by its tangent at the model `near`."""
+    space = evaluator.space
+    near = np.zeros(space.size) if near is None else near
+    draft = Draft(evaluator.instance, goal, scale(evaluator, goal))
+    slope = space.pull_back(piece.gradient, near)
+    line = dot(slope, draft.z) + (piece(space.predictions(near)) - float(slope @ near))
+    found = solve(draft.finish(line * goal.side), settings)
+    return Solution(found.termination, None if found.x is None else draft.z.at(found.x))
+
+
+def _closed_form(evaluator: Evaluator, goal: Goal, piece: Piece) -> Solution | None:
     """With rise = Σ d·z² and W = a + g·z, the optimum is z = −t·g/d. None if a ball interferes."""
-    space, curvature = search.space, search.space.quadratic.curvature
-    if space.quadratic.slope.any() or not curvature.all():
-        return None
+    space, curvature = evaluator.space, evaluator.space.quadratic.curvature
     a, g = goal.side * piece(space.origin), goal.side * piece.gradient @ space.design
     length = float(g @ (g / curvature))
     if not length or (goal.is_extreme and goal.max_rise == INF):
@@ -53,4 +69,4 @@ def _closed_form(search: Search, goal: Goal, piece: Piece) -> Solution | None:
     if any(ball(z) > 0 for ball in space.balls):
         return None
     score = goal.loss_weight * step**2 * length + goal.value_weight * (a - step * length)
-    return Solution(Termination.OPTIMAL, z + np.zeros(space.size), score, "clarabel")
+    return Solution(Termination.OPTIMAL, z + np.zeros(space.size), score)

@@ -1,0 +1,1 @@
+"""Proved limits on the models worth searching, and on the value over them."""

@@ -1,0 +1,185 @@
+"""Derives the bounds on the model that a global solver needs. None is ever guessed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from pyomo_opcost.arrays import INF
+from pyomo_opcost.bounds.growth import growth_bounds
+from pyomo_opcost.bounds.runaway import refuse_free_directions, refuse_rays, runs_away
+from pyomo_opcost.errors import UnsupportedModelError
+from pyomo_opcost.formulations import OPTIMISTIC, Formulation, Goal, Need, Piece, Region
+from pyomo_opcost.policy import Policy
+from pyomo_opcost.policy.intervals import greatest_value, least_value, safe_value
+from pyomo_opcost.policy.solver import OutOfTimeError
+from pyomo_opcost.regression.sets.support import enclose
+from pyomo_opcost.search.evaluator import Evaluator
+from pyomo_opcost.search.incumbent import alternate
+from pyomo_opcost.search.method import Search
+from pyomo_opcost.search.pool import Point
+from pyomo_opcost.search.scaling import objective_unit
+from pyomo_opcost.search.slopes import has_bounded_slopes
+from pyomo_opcost.search.unbounded import unbounded_model
+from pyomo_opcost.search.yardstick import best
+from pyomo_opcost.tolerances import CLEARANCE, SOLVER_NOISE
+
+_SLACK = 1 + CLEARANCE  # keeps the incumbent well inside its own region
+_FARTHEST_LEVEL = 1e12  # of the loss
+_ROUGH_GAP = 1e-2
+
+
+def region_at(evaluator: Evaluator, side: int, level: float, *, total: bool = False) -> Region:
+    """Bounds over the models whose loss rises by at most `level`.
+
+    Unless `total`, the bound on W leaves out the models that have no feasible policy.
+    """
+    z, change = enclose(evaluator.space, level, evaluator.settings)
+    box, policy = evaluator.space.linked(change), evaluator.policy
+    extreme = least_value if side == OPTIMISTIC else safe_value if total else greatest_value
+    least = side * extreme(policy, box.low, box.high, evaluator.settings)
+    return Region(z, change, _widened(least), level)
+
+
+def region_for(search: Search, formulation: Formulation) -> Region | None:
+    """The bounds that make the formulation exact, or the error that says why there are none."""
+    evaluator, goal = search.evaluator, search.goal
+    space, needs = evaluator.space, formulation.needs(evaluator.structure)
+    if not formulation.needs_region(evaluator.instance, goal):
+        return None
+    if Need.SLOPES in needs and not has_bounded_slopes(evaluator, goal.side):
+        raise unbounded_slopes()
+    region = proved_region(search)
+    boxed = np.isfinite(space.linked(region.change).reach[evaluator.policy.used]).all()
+    if Need.BOX in needs and not boxed:
+        raise _without_bounds(evaluator)
+    if goal.is_extreme:
+        least = max(region.least_value, _widened(search.certificate.bound))
+        region = replace(region, least_value=least)
+    elif Need.CEILING in needs and region.least_value == -INF and region.level < INF:
+        over = search.ask(Goal.extreme(goal.side, region.level), enough=lambda c: c.bound > -INF)
+        region = replace(region, least_value=_widened(over.bound))
+    if Need.CEILING in needs and region.least_value == -INF:
+        raise UnsupportedModelError(
+            "No ceiling on the policy's value was found, and the proof for an integer policy needs "
+            "one. Give the policy's variables finite bounds."
+        )
+    return region
+
+
+def proved_region(search: Search) -> Region:
+    """Bounds that some optimal model obeys, perhaps infinite. Raises if there is no optimum."""
+    evaluator, goal = search.evaluator, search.goal
+    if search.incumbent is None:
+        raise UnsupportedModelError("Bounds follow from a model that meets the target.")
+    if goal not in evaluator.pool.regions:
+        refuse_free_directions(evaluator, goal.side)
+        family = None if evaluator.space.links else evaluator.instance.family(goal.side)
+        bounded = family is not None and has_bounded_slopes(evaluator, goal.side)
+        if goal.side == OPTIMISTIC and not (bounded or goal.is_budget):
+            refuse_rays(search)
+        exact = partial(_steepest_fall, search, family) if family and bounded else None
+        region = derive_region(evaluator, goal, exact)
+        if search.settings.expired:
+            raise OutOfTimeError
+        evaluator.pool.regions[goal] = region
+    return evaluator.pool.regions[goal]
+
+
+def derive_region(
+    evaluator: Evaluator, goal: Goal, steepest_fall: Callable[[float], float] | None = None
+) -> Region:
+    """Bounds that hold for an optimal model, as tight as the incumbent allows.
+
+    `steepest_fall` gives the exact fall of W over a level, for when the quick bounds are too loose.
+    """
+    incumbent = best(evaluator, goal)
+    assert incumbent is not None
+    score = goal.score(incumbent.rise, incumbent.value)
+    if goal.is_budget:
+        return region_at(evaluator, goal.side, max(score, 0.0) * _SLACK)
+    region = region_at(evaluator, goal.side, goal.max_rise)
+    if not goal.is_extreme:
+        grown = _outgrown_level(evaluator, goal, incumbent, region, steepest_fall)
+        for _ in range(20 if evaluator.space.is_quadratic else 3):
+            tighter = min(grown, max(score - goal.value_weight * region.least_value, 0.0) * _SLACK)
+            if not tighter < 0.9 * region.level or evaluator.settings.expired:
+                break
+            region = region_at(evaluator, goal.side, tighter)
+    if not region.finite and runs_away(evaluator, goal, incumbent.z):
+        raise unbounded_model(evaluator.space)
+    return region
+
+
+def _outgrown_level(
+    evaluator: Evaluator,
+    goal: Goal,
+    incumbent: Point,
+    whole: Region,
+    steepest_fall: Callable[[float], float] | None,
+) -> float:
+    """A level beyond which the loss outgrows anything the policy can gain, or ∞."""
+    space, c1 = evaluator.space, goal.value_weight
+    if not space.convex or (whole.least_value > -INF and not space.is_quadratic):
+        return INF
+    bounds = growth_bounds(evaluator, goal.side, incumbent)
+    score = goal.score(incumbent.rise, incumbent.value)
+    level = max(incumbent.rise, CLEARANCE * objective_unit(evaluator, goal, incumbent))
+    # Each level costs a loss that is not quadratic some solves, so it takes longer strides.
+    stride, best_ratio = 1.3 if space.is_quadratic else 4.0, INF
+    for _ in range(60):
+        region = Region(*enclose(space, level, evaluator.settings))
+        needs = [c1 * g.fall(region, level) + max(score - c1 * g.base, 0.0) for g in bounds]
+        need = min(needs, default=INF)
+        if level < need < INF and need / level > 0.8 * best_ratio and steepest_fall is not None:
+            need = c1 * steepest_fall(level)
+        if need <= level:
+            return level * _SLACK
+        if need == INF or level > _FARTHEST_LEVEL * space.loss_size or evaluator.settings.expired:
+            break
+        best_ratio = min(best_ratio, need / level)
+        level = float(np.clip(stride * need, 1.5 * level, 100 * level))
+    return INF
+
+
+def _steepest_fall(search: Search, family: Policy, level: float) -> float:
+    """The greatest fall of any one piece of W over a level, by a global solve of its own."""
+    goal, origin = search.goal, search.evaluator.space.origin
+    slopes_only = replace(
+        family, cost=-(family.cost_slope @ origin), offset=-float(family.offset_slope @ origin)
+    )
+    found = search.ask(Goal.extreme(OPTIMISTIC, level), slopes_only, _ROUGH_GAP)
+    if found.incumbent is not None and (x := found.incumbent.point.decision.x) is not None:
+        exposure = family.exposure(x)
+        offset = family.value(x, origin) - float(exposure @ origin)
+        # The steepest policy is the one most likely to outgrow the loss, which would raise here.
+        alternate(search.evaluator, goal, Piece(goal.side * offset, goal.side * exposure), rounds=1)
+    return -found.bound
+
+
+def _widened(least: float) -> float:
+    return least - SOLVER_NOISE * abs(least) if least < INF else -INF
+
+
+def unbounded_slopes() -> UnsupportedModelError:
+    return UnsupportedModelError(
+        "The value's slopes in the model have no bound, as some predictions leave no best policy."
+    )
+
+
+def _without_bounds(evaluator: Evaluator) -> UnsupportedModelError:
+    if evaluator.space.free.any():
+        return UnsupportedModelError(
+            f"The training data cannot tell apart the effects of {evaluator.space.collinear()}, so "
+            "the predictions have no bound, and a proof needs one. Add `ridge` or `radius`, or "
+            "drop a collinear feature."
+        )
+    return UnsupportedModelError(
+        "No bound on the predictions follows from this problem, and a proof needs one: the "
+        "policy's value may move faster than the loss grows. Give the policy's variables finite "
+        "bounds, lower c1, or pass `radius` (with fit_intercept=False and a column of ones, as the "
+        "ball leaves the intercept free). cost_range with a small slack needs none of these."
+    )

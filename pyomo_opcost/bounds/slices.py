@@ -1,0 +1,43 @@
+"""Parts of the unit ball."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from pyomo_opcost.arrays import Array
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The u with ‖u‖ ≤ 1 and normals·u ≤ limits. Each normal has length 1."""
+
+    normals: Array
+    limits: Array
+
+    @staticmethod
+    def whole(dimension: int) -> Slice:
+        return Slice(np.zeros((0, dimension)), np.zeros(0))
+
+    def support(self, slopes: Array) -> Array:
+        """An upper bound on each row of slopes·u, from the ball and its best single cut."""
+        lengths = np.linalg.norm(slopes, axis=1, keepdims=True)
+        along = slopes @ self.normals.T
+        across = np.sqrt(np.maximum(lengths**2 - along**2, 0.0))
+        rim = along * self.limits + across * np.sqrt(1 - self.limits**2)
+        capped = np.where(along > lengths * self.limits, rim, lengths)
+        return np.asarray(np.hstack([lengths, capped]).min(axis=1))
+
+    def support_by(self, slopes: Array, multipliers: Array) -> Array:
+        """The same from a row of non-negative multipliers on the cuts, whatever they are."""
+        rest = np.linalg.norm(slopes - multipliers @ self.normals, axis=1)
+        return np.asarray(rest + multipliers @ self.limits)
+
+    def quadratics(self) -> Array:
+        """Matrices G with (1, u)ᵀG(1, u) ≥ 0 on the slice: the ball, the cuts, their products."""
+        width = self.normals.shape[1] + 1
+        lines = np.vstack([np.eye(width)[:1], np.column_stack([self.limits, -self.normals])])
+        products = [np.outer(a, b) + np.outer(b, a) for a, b in combinations(lines, 2)]
+        return np.array([np.diag(2 * lines[0] - 1), *products])

@@ -1,0 +1,69 @@
+"""Looks for a model that meets a budget among ever worse fits.
+
+Each rung is an end of a range. If it is proved to miss the target, the rise is at least its slack.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pyomo_opcost.arrays import INF
+from pyomo_opcost.bounds.region import region_at
+from pyomo_opcost.certificate import Bound
+from pyomo_opcost.formulations import JOINT, Goal, Region, Structure
+from pyomo_opcost.search.evaluator import Evaluator
+from pyomo_opcost.search.incumbent import alternate, tangent
+from pyomo_opcost.search.method import Effort, Method, Role, Search, Step
+from pyomo_opcost.search.yardstick import best
+
+RUNGS = (1e-2, 1.0, 1e2, 1e4, 1e6)  # slacks, as shares of the loss
+
+
+class Ladder(Method):
+    name = "ladder"
+    role = Role.ASSISTS
+
+    def declines(self, structure: Structure, goal: Goal) -> str | None:
+        wanted = goal.is_budget and not structure.is_convex(goal.side)
+        return None if wanted else "no bound here waits for a first model"
+
+    def effort(self, structure: Structure, goal: Goal) -> Effort:
+        return Effort.MODERATE
+
+    def steps(self, search: Search) -> Iterator[Step]:
+        goal, evaluator = search.goal, search.evaluator
+        joint = JOINT.accepts(evaluator.structure, goal.side)
+        if search.incumbent or (joint and not JOINT.needs_region(evaluator.instance, goal)):
+            return
+        whole = region_at(evaluator, goal.side, INF)
+        for region in (
+            [whole] if whole.least_value > goal.max_value else rungs(evaluator, goal, whole)
+        ):
+            least = region.least_value
+            if least <= goal.max_value:
+                least = search.ask(
+                    Goal.extreme(goal.side, region.level),
+                    enough=lambda found: bool(search.incumbent) or found.bound > goal.max_value,
+                ).bound
+            if (point := search.incumbent) is not None:
+                alternate(evaluator, goal, tangent(evaluator, point), point.z)
+                return
+            if least > goal.max_value:
+                yield Bound(region.level, self.name, coarse=True)
+
+
+def rungs(evaluator: Evaluator, goal: Goal, whole: Region) -> Iterator[Region]:
+    """Ever wider sets of models. The last is all of them, if a ball confines them."""
+    for share in RUNGS:
+        wider = Goal.extreme(goal.side, share * evaluator.space.loss_size)
+        if evaluator.settings.expired:
+            return
+        if best(evaluator, wider) is not None:
+            region = region_at(evaluator, goal.side, wider.max_rise)
+            if whole.finite and np.all(region.z.reach >= 0.9 * whole.z.reach):
+                break
+            yield region
+    if whole.finite:
+        yield whole

@@ -1,0 +1,41 @@
+"""The joint formulation on HiGHS, where only its integers keep it from being convex.
+
+Tangents stand in for the squares, so each round is a MILP much like the user's own. On planning
+models that is several times faster than SCIP.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pyomo_opcost.bounds.region import proved_region
+from pyomo_opcost.certificate import Bound
+from pyomo_opcost.formulations import JOINT, Goal, Structure
+from pyomo_opcost.methods.direct import solve_directly
+from pyomo_opcost.policy import Cell
+from pyomo_opcost.search.method import Effort, Method, Search, Step
+
+
+class OuterApproximation(Method):
+    name, portable = "outer_approximation", False
+    summary = "with the integers fixed the problem is convex, so MILPs over tangents solve it"
+
+    def declines(self, structure: Structure, goal: Goal) -> str | None:
+        if goal.committed or not JOINT.accepts(structure, goal.side):
+            return "it is for the optimistic side"
+        stepped = structure.integer and structure.cell is Cell.RHS
+        if not (stepped and structure.ellipsoid and not structure.linked):
+            return "it needs squared loss, and an integer policy with predicted right-hand sides"
+        return None
+
+    def effort(self, structure: Structure, goal: Goal) -> Effort:
+        return Effort.OPEN_ENDED
+
+    def steps(self, search: Search) -> Iterator[Step]:
+        if search.settings.solver is None:  # else the caller's choice takes the whole formulation
+            on_highs = replace(search, settings=replace(search.settings, solver="highs"))
+            # It needs no bounds, but HiGHS's cuts are far stronger with them.
+            region = None if search.incumbent is None else proved_region(search)
+            outcome = solve_directly(on_highs, JOINT, region)
+            yield Bound(outcome.bound, self.name, outcome.solver, coarse=True)

@@ -1,0 +1,1 @@
+"""What every method works with: policy solves, what they have found, and the verifier."""

@@ -1,0 +1,91 @@
+"""What the solves of one call have found, which all its goals share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pyomo_opcost.arrays import Array, Indices, Sparse
+from pyomo_opcost.errors import SolverError
+from pyomo_opcost.formulations import Goal, Instance, Piece, Region
+from pyomo_opcost.policy import Cell, Decision
+from pyomo_opcost.policy.rule import Rule
+from pyomo_opcost.regression import Box
+from pyomo_opcost.tolerances import CANCELLED
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """A model, with the best policy at its predictions."""
+
+    z: Array
+    rise: float
+    predictions: Array
+    decision: Decision
+
+    @property
+    def value(self) -> float:
+        return self.decision.value
+
+    @property
+    def finite(self) -> bool:
+        return self.decision.x is not None
+
+    @property
+    def piece(self) -> Piece:
+        decision = self.decision
+        assert decision.gradient is not None
+        offset = decision.value - float(decision.gradient @ self.predictions)
+        return Piece(offset, decision.gradient, decision.x, decision.duals)
+
+
+class Pool:
+    def __init__(self, instance: Instance) -> None:
+        self._instance = instance
+        self.points: dict[bytes, Point] = {}
+        self.rejected: dict[Point, SolverError] = {}
+        """The points that failed the verifier's checks, and why."""
+        self.pieces: list[Piece] = []
+        self.walls: list[Piece] = []
+        self.rules: list[Rule] = []
+        self.slopes: dict[int, Box] = {}
+        self.regions: dict[Goal, Region] = {}
+        self.feasible: set[Goal] = set()
+        """The goals whose good models all have a feasible policy."""
+        self.worst_models: dict[tuple[float, bytes], tuple[Array, float]] = {}
+        self.costly_models: list[Array] = []
+        self.tight_rows: list[tuple[Indices, Sparse, Array]] = []
+        """A robust policy's scenarios: predictions for its cost, and (rows, matrix, shift)."""
+        self._keys: list[Array] = []
+
+    @property
+    def cuts(self) -> int:
+        return len(self.pieces) + len(self.walls)
+
+    def add(self, point: Point) -> None:
+        self.points[key_of(point.z)] = point
+        if not (point.finite and self._instance.structure.has_pieces):
+            return
+        new, policy = point.piece, self._instance.policy
+        assert new.x is not None
+        key = new.x / policy.units.column
+        if policy.cell is not Cell.OBJECTIVE:
+            key = np.append(new.gradient * policy.units.prediction, new.offset) / policy.units.value
+        if all(np.any(np.abs(key - old) > CANCELLED * (1 + np.abs(key))) for old in self._keys):
+            self._keys.append(key)
+            self.pieces.append(new)
+
+    def piece_values(self, predictions: Array) -> Array:
+        return np.array([piece(predictions) for piece in self.pieces])
+
+    def best_pieces(self, predictions: Array, tolerance: float) -> list[int]:
+        """The numbers of the known pieces that tie for V, relative to the size of its terms."""
+        values = self.piece_values(predictions)
+        best = values.min() if self._instance.policy.cell is Cell.OBJECTIVE else values.max()
+        terms = np.array([np.abs(piece.gradient) @ np.abs(predictions) for piece in self.pieces])
+        return np.flatnonzero(np.abs(values - best) <= tolerance * (terms + abs(best))).tolist()
+
+
+def key_of(z: Array) -> bytes:
+    return (z + 0.0).tobytes()

@@ -1,0 +1,24 @@
+"""The error for a goal that has no optimum."""
+
+from pyomo_opcost.errors import UnboundedError
+from pyomo_opcost.regression import Space
+
+
+def unbounded_model(space: Space) -> UnboundedError:
+    if space.free.any():
+        return UnboundedError(
+            f"The training data cannot tell apart the effects of {space.collinear()}, yet the new "
+            "rows depend on them, so the policy's value moves without limit at no cost in fit. "
+            "Add `ridge` or `radius`, or drop a collinear feature."
+        )
+    if not space.convex:
+        return UnboundedError(
+            "The loss stops growing once the intercept puts every row in one class, while the "
+            "policy's value goes on moving, so there is no optimum. Pass fit_intercept=False and "
+            "add a column of ones, which the ball then holds. For a range, lower the slack."
+        )
+    return UnboundedError(
+        "The gain in the policy's value outgrows the loss, so there is no optimum. Lower c1, or "
+        "add `ridge` or `radius`. Neither of those holds the intercept: to limit it too, pass "
+        "fit_intercept=False and add a column of ones."
+    )

@@ -1,0 +1,99 @@
+"""Checks a method's candidate against the training data and the user's own policy.
+
+It takes nothing from the method but the model, and for a committed goal the policy.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pyomo_opcost.arrays import Array
+from pyomo_opcost.certificate import Checked, Yardstick
+from pyomo_opcost.errors import SolverError
+from pyomo_opcost.formulations import Goal
+from pyomo_opcost.policy import Policy
+from pyomo_opcost.policy.diagnosis import least_violation
+from pyomo_opcost.program import label_text
+from pyomo_opcost.search.evaluator import Evaluator
+from pyomo_opcost.search.method import Candidate
+from pyomo_opcost.search.pool import Point
+from pyomo_opcost.search.worst_case import WorstCase
+from pyomo_opcost.search.yardstick import admits, is_good, scores, value_terms, yardstick
+from pyomo_opcost.tolerances import CANCELLED, FEASIBLE, GAP, LOSS_AGREEMENT, SOLVER_NOISE
+
+
+def verify(evaluator: Evaluator, goal: Goal, candidate: Candidate) -> Checked[Point] | None:
+    """None if the goal does not admit the candidate, or if it fails a check."""
+    if goal.committed:
+        point = _committed(evaluator, goal, candidate.x)
+    else:
+        point = evaluator.evaluate(candidate.z)
+        infinite_end = goal.total and point.value > 0 and is_good(evaluator, goal, point)
+        point = point if admits(evaluator, goal, point) or infinite_end else None
+    if point is None:
+        return None
+    try:
+        _check_loss(evaluator, point)
+        _check_policy(evaluator, point)
+    except SolverError as failure:
+        evaluator.pool.rejected[point] = failure
+        return None
+    worst, score = scores(goal, point)
+    measure = yardstick(evaluator, goal, point)
+    return Checked(point, score, worst, measure, _is_settled(evaluator, goal, point))
+
+
+def checked_value(value: float, measure: Yardstick) -> Checked[None]:
+    """For an objective that is a plain sum over the data, so that computing it is the check."""
+    return Checked(None, value, value, measure)
+
+
+def _committed(evaluator: Evaluator, goal: Goal, x: Array | None) -> Point | None:
+    """The policy at its proved worst case, if every row holds over the whole set."""
+    if x is None or not _within_domains(evaluator.policy, x):
+        return None
+    worst = WorstCase(evaluator, goal.max_rise)
+    return None if np.any(worst.sides(x)[-1] > 0) else worst.point(x)
+
+
+def _within_domains(policy: Policy, x: Array) -> bool:
+    return bool(
+        np.all((policy.lower <= x) & (x <= policy.upper)) and not np.any(x[policy.integer] % 1)
+    )
+
+
+def _check_loss(evaluator: Evaluator, point: Point) -> None:
+    space = evaluator.space
+    loss = space.loss(point.z)
+    if abs(loss - space.least - point.rise) > LOSS_AGREEMENT * (loss + space.loss_size):
+        raise SolverError(
+            "The loss at the solution disagrees with the training data: the features are too "
+            "close to collinear. Add `ridge`, or drop a feature."
+        )
+
+
+def _check_policy(evaluator: Evaluator, point: Point) -> None:
+    """A policy must hold its rows. A claim that there is none needs a positive least violation."""
+    policy, x = evaluator.policy, point.decision.x
+    if x is None:
+        if not least_violation(policy, point.predictions, evaluator.settings) > CANCELLED:
+            raise SolverError("The solver found no policy under a model that has one.")
+        return
+    violation = policy.violation(x, point.predictions)
+    if violation.max(initial=0.0) > FEASIBLE:
+        row = label_text(policy.rows[int(np.argmax(violation))])
+        raise SolverError(
+            f"The solver's policy breaks {row}, most likely because a large coefficient magnifies "
+            "the solver's tolerance. Shrink the largest coefficients in that constraint."
+        )
+
+
+def _is_settled(evaluator: Evaluator, goal: Goal, point: Point) -> bool:
+    """The policy's own gap leaves V uncertain, and an unproved best fit leaves the level so."""
+    space = evaluator.space
+    if goal.is_extreme and space.slop > GAP * (goal.max_rise + space.loss_size):
+        return False
+    if not point.finite:
+        return True
+    share = evaluator.settings.rel_gap + SOLVER_NOISE
+    return point.value - point.decision.bound <= share * value_terms(evaluator, point)[0]

@@ -1,0 +1,97 @@
+"""The good models that are worst for a fixed policy's cost, and for each of its rows."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from pyomo_opcost.arrays import INF, Array, Indices, Sparse, norm
+from pyomo_opcost.errors import SolverError
+from pyomo_opcost.formulations import PESSIMISTIC, Goal, Piece, Region
+from pyomo_opcost.policy import Decision
+from pyomo_opcost.policy.solver import OutOfTimeError
+from pyomo_opcost.regression.sets.support import enclose
+from pyomo_opcost.search.evaluator import Evaluator
+from pyomo_opcost.search.pool import Point
+from pyomo_opcost.search.response import respond
+from pyomo_opcost.search.scaling import scale
+from pyomo_opcost.search.unbounded import unbounded_model
+from pyomo_opcost.solvers import Termination
+from pyomo_opcost.tolerances import FEASIBLE, GAP, ROUNDING, SOLVER_RESOLUTION
+
+
+class WorstCase:
+    def __init__(self, evaluator: Evaluator, slack: float) -> None:
+        self._evaluator, self._slack = evaluator, slack
+        self._space, self._policy = evaluator.space, evaluator.policy
+        self._fitted = self._space.predictions(np.zeros(self._space.size))
+
+    def point(self, x: Array) -> Point:
+        """The policy at its worst model. Its value is the proved limit on its cost."""
+        space, policy = self._space, self._policy
+        (z,), (most,) = self.support(sparse.csr_array(policy.exposure(x)[None]))
+        predictions = space.predictions(z)
+        value = max(policy.value(x, self._fitted) + most, policy.value(x, predictions))
+        return Point(z, space.rise(z), predictions, Decision(value, value, x))
+
+    def sides(self, x: Array) -> tuple[Indices, Array, Array, Array, Array]:
+        """Each limited side of each predicted row, as an upper one: sign·row ≤ limit.
+
+        Returns the rows, the signs, the worst models, how far they move sign·row, and by how much
+        they then break it beyond the tolerance.
+        """
+        policy = self._policy
+        limits = np.concatenate([policy.row_upper, -policy.row_lower])
+        sides = np.flatnonzero(np.tile(policy.predicted_rows, 2) & (limits < INF))
+        rows, signs = sides % len(policy.rows), np.where(sides < len(policy.rows), 1.0, -1.0)
+        gradients = sparse.csr_array(sparse.diags_array(signs) @ policy.row_gradients(x)[rows])
+        models, moves = self.support(gradients)
+        level = signs * (policy.matrix @ x)[rows] + gradients @ self._fitted
+        gross = (abs(policy.matrix) @ np.abs(x))[rows] + abs(gradients) @ np.abs(self._fitted)
+        room = ROUNDING * gross + FEASIBLE * moves + 10 * SOLVER_RESOLUTION * policy.units.row[rows]
+        return rows, signs, models, moves, level + moves - limits[sides] - room
+
+    def support(self, gradients: Sparse) -> tuple[Array, Array]:
+        """For each row g: the model with the greatest g·(ŷ − fitted), and a proved limit on it."""
+        space = self._space
+        if self._slack == 0 and space.has_unique_fit:
+            return np.zeros((gradients.shape[0], space.size)), np.zeros(gradients.shape[0])
+        if space.is_round and not (space.links or space.balls):
+            slopes = gradients @ space.design / space.quadratic.curvature**0.5
+            lengths = np.linalg.norm(slopes, axis=1)
+            models = slopes / np.where(lengths > 0, lengths, 1.0)[:, None]
+            return models * (
+                self._slack / space.quadratic.curvature
+            ) ** 0.5, lengths * self._slack**0.5
+        found = [self._solved(gradients[[i]].toarray()[0]) for i in range(gradients.shape[0])]
+        models = np.reshape([z for z, _ in found], (len(found), space.size))
+        return models, np.array([most for _, most in found])
+
+    def _solved(self, gradient: Array) -> tuple[Array, float]:
+        evaluator, space = self._evaluator, self._space
+        if not space.design[gradient != 0].any():
+            return np.zeros(space.size), 0.0
+        key, known = (self._slack, gradient.tobytes()), evaluator.pool.worst_models
+        if key not in known:
+            settings = replace(evaluator.settings.auxiliary().with_grace(), rel_gap=GAP / 100)
+            if settings.expired:
+                raise OutOfTimeError
+            goal = Goal.extreme(PESSIMISTIC, self._slack)
+            region = Region(*enclose(space, self._slack, settings)) if space.links else None
+            # The gradient's own size sets the unit. The objective's says nothing about a row.
+            sizes = scale(evaluator, goal)
+            move = sizes.z * norm(space.pull_back(gradient, 0 * space.design[0])) or 1.0
+            piece = Piece(-float(gradient @ self._fitted), gradient)
+            sizes = replace(sizes, value=move, objective=move)
+            found = respond(evaluator, goal, [piece], settings, region=region, sizes=sizes)
+            if found.termination is Termination.UNBOUNDED:
+                raise unbounded_model(space)
+            if found.x is None or found.bound == -INF:
+                raise OutOfTimeError if settings.expired else SolverError(_NOT_FOUND)
+            known[key] = found.x, max(-found.bound, piece(space.predictions(found.x)), 0.0)
+        return known[key]
+
+
+_NOT_FOUND = "No worst-case model was found."

@@ -1,0 +1,126 @@
+"""Which points a goal admits, and what its gap is measured against.
+
+A gap is a share of what the question has moved: the rise in loss, and V's change from the best fit.
+Its floor is the error in the numbers compared. Neither holds a constant of the objective.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pyomo_opcost.arrays import INF
+from pyomo_opcost.certificate import Yardstick
+from pyomo_opcost.formulations import Goal
+from pyomo_opcost.search.evaluator import Evaluator
+from pyomo_opcost.search.pool import Point
+from pyomo_opcost.tolerances import (
+    FEASIBLE,
+    FORGIVEN,
+    ROUNDING,
+    SOLVER_NOISE,
+    SOLVER_RESOLUTION,
+)
+
+
+def yardstick(evaluator: Evaluator, goal: Goal, point: Point) -> Yardstick:
+    if not point.finite:
+        return Yardstick(0.0)
+    space, origin = evaluator.space, _origin(evaluator, point)
+    rise, moved = goal.loss_weight * max(point.rise, 0.0), abs(point.value - origin.value)
+    size, price = rise + goal.value_weight * moved, goal.value_weight
+    if goal.is_budget and moved:
+        price = 2 * rise / moved  # what an error in V does to the least rise
+    terms, gross = value_terms(evaluator, point)
+    rounding = price * ROUNDING * gross
+    flat = (
+        abs(goal.score(origin.rise, origin.value) - goal.score(point.rise, point.value)) <= rounding
+    )
+    stake = max(size, price * evaluator.policy.small_term * _relative_move(evaluator, goal, flat))
+    floor = rounding + min(SOLVER_NOISE * price * terms, FORGIVEN * stake)
+    floor += goal.loss_weight * SOLVER_NOISE * space.loss_terms
+    return Yardstick(size, floor, stake, rounding, SOLVER_RESOLUTION * price * terms)
+
+
+def value_terms(evaluator: Evaluator, point: Point) -> tuple[float, float]:
+    """The size of V's terms as a solver sees them, and before anything in them has cancelled."""
+    policy, sizes = evaluator.policy, []
+    for each in (point, _origin(evaluator, point)):
+        assert each.decision.x is not None
+        x, y = np.abs(each.decision.x), np.abs(each.predictions)
+        terms = np.abs(policy.cost_at(each.predictions)) @ x
+        slope = x @ abs(policy.cost_slope) + np.abs(policy.offset_slope)
+        if each.decision.gradient is not None:
+            slope = np.maximum(slope, np.abs(each.decision.gradient))
+        sizes.append((terms, np.abs(policy.cost) @ x + slope @ y))
+    terms, gross = np.max(sizes, axis=0).tolist()
+    return terms + policy.small_term, gross
+
+
+def admits(evaluator: Evaluator, goal: Goal, point: Point) -> bool:
+    if not point.finite or not is_good(evaluator, goal, point):
+        return False
+    if not goal.is_budget:
+        return True
+    excess = unfavourable(goal, point) - goal.max_value
+    distance = abs(goal.side * _origin(evaluator, point).value - goal.max_value)
+    terms, gross = value_terms(evaluator, point)
+    return excess <= ROUNDING * gross + FEASIBLE * min(terms, 2 * distance)
+
+
+def is_good(evaluator: Evaluator, goal: Goal, point: Point) -> bool:
+    """Whether the model obeys the balls and the goal's cap on the rise."""
+    space = evaluator.space
+    # On a convex set a model can be pulled inside, so it needs less room.
+    share = SOLVER_RESOLUTION if space.convex else FEASIBLE
+    room = share * (goal.max_rise + space.loss_terms)
+    return point.rise <= goal.max_rise + room and space.within_balls(point.z, FEASIBLE)
+
+
+def unfavourable(goal: Goal, point: Point) -> float:
+    """W, at the end of a MILP's interval that claims less."""
+    return max(goal.side * point.value, goal.side * point.decision.bound)
+
+
+def scores(goal: Goal, point: Point) -> tuple[float, float]:
+    """The score at its unfavourable end, and as it is reported."""
+    score = goal.score(point.rise, point.value)
+    if not (goal.value_weight and point.finite):
+        return score, score
+    return goal.loss_weight * point.rise + goal.value_weight * unfavourable(goal, point), score
+
+
+def best(evaluator: Evaluator, goal: Goal) -> Point | None:
+    """The best of the models evaluated so far that have a best policy."""
+    pool = evaluator.pool
+    usable = (p for p in pool.points.values() if p.finite and p not in pool.rejected)
+    ranked = sorted(usable, key=lambda point: scores(goal, point))
+    return next((point for point in ranked if admits(evaluator, goal, point)), None)
+
+
+def witness(evaluator: Evaluator, goal: Goal) -> Point | None:
+    """A good model that leaves no feasible policy, if the goal counts those."""
+    pool = evaluator.pool
+    barren = (p for p in pool.points.values() if p.value == INF and p not in pool.rejected)
+    return next((p for p in barren if goal.total and is_good(evaluator, goal, p)), None)
+
+
+def _origin(evaluator: Evaluator, point: Point) -> Point:
+    """The best-fitting model that is known to have a policy."""
+    if evaluator.nominal.finite:
+        return evaluator.nominal
+    finite = (each for each in evaluator.pool.points.values() if each.finite)
+    return min(finite, key=lambda each: each.rise, default=point)
+
+
+def _relative_move(evaluator: Evaluator, goal: Goal, flat: bool) -> float:
+    """How far the goal can move a prediction, as a share of that prediction's unit.
+
+    A bias moves it in step with V's slope. Where V is flat it could be a step at any distance.
+    """
+    space, policy = evaluator.space, evaluator.policy
+    moves = np.linalg.norm(space.design, axis=1) * space.steepness() / policy.units.prediction
+    per_step = float(moves[policy.used].max(initial=0.0))
+    step = min(goal.max_rise, space.loss_size) ** 0.5
+    if not (goal.is_extreme or goal.is_budget or flat):
+        step = goal.value_weight * policy.small_term * per_step
+    return min(per_step * (step + space.loss_terms**0.5), 1.0)
