@@ -88,6 +88,8 @@ class Fit:
 class Destination(Protocol):
     def write(self, values: Mapping[str, Mapping[Any, float]], block: Any = None) -> None: ...
 
+    def new_model(self, values: Mapping[str, Mapping[Any, float]]) -> Any: ...
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(Printable):
@@ -138,11 +140,18 @@ class Result(Printable):
     def load(self, block: Any = None) -> None:
         """Write the predictions and the policy into the user's block, or into a copy of it."""
         assert self._destination is not None
-        values = {
+        self._destination.write(self._entries(), block)
+
+    def to_model(self) -> Any:
+        """A new Pyomo model of the user's, with these predictions and this policy loaded."""
+        assert self._destination is not None
+        return self._destination.new_model(self._entries())
+
+    def _entries(self) -> dict[str, dict[Any, float]]:
+        return {
             name: entry.to_dict() if isinstance(entry, pd.Series) else {None: entry}
             for name, entry in {**self.predictions, **self.policy}.items()
         }
-        self._destination.write(values, block)
 
     def _only_fit(self) -> Fit:
         if len(self.fits) > 1:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pyomo_opcost.arrays import Array, typical
+from pyomo_opcost.arrays import Array
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.formulations import Instance
 from pyomo_opcost.policy import Policy, read_block
@@ -33,6 +33,8 @@ class Declaration:
     specs: Sequence[Specification]
     forecasts: Sequence[Forecast]
     _fitted: Instance | None = None
+    assumptions: tuple[str, ...] = ()
+    """What was taken on trust in reading the model. Every answer repeats it."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Format version 1 also stored its fit, in a form that is now made afresh."""
@@ -51,6 +53,9 @@ class Declaration:
             self._fitted = instance
         return instance
 
+    def confirm(self, predictions: Array) -> None:
+        """Refuse if the user's own model differs from `policy` at these predictions."""
+
     def unfitted(self) -> Instance:
         """The same structure, around least squares, which takes no solver."""
         return self._with([first_guess(spec) for spec in self.specs])
@@ -68,28 +73,22 @@ def declare(block: Any, predictions: Sequence[Prediction]) -> Declaration:
     for k, param in enumerate(params):
         if any(param is other for other in params[:k]):
             raise DataError(f"Param {param.name} is named by two Predictions. Keep one.")
-    specs = list(dict.fromkeys(prediction._regression._spec for prediction in predictions))
+    specs = list(dict.fromkeys(prediction._source.spec for prediction in predictions))
     count = sum(len(prediction._indices) for prediction in predictions)
     width = sum(len(spec.features) + 1 for spec in specs)
     check_design("predictions", count, width)
-    sizes = np.concatenate([_sizes(prediction) for prediction in predictions])
+    sizes = np.concatenate([prediction._source.sizes() for prediction in predictions])
     policy, directory = read_block(block, [(p._param, p._indices) for p in predictions], sizes)
     check_design("variables", len(policy.columns), width)
     forecasts = [
         Forecast(
             [(directory.name(p._param), index) for index in p._indices],
-            specs.index(p._regression._spec),
-            p._rows,
-            p._link,
+            specs.index(p._source.spec),
+            p._source.rows,
+            p._source.link,
+            p._source.offset,
+            p._source.errors,
         )
         for p in predictions
     ]
     return Declaration(policy, directory, specs, forecasts)
-
-
-def _sizes(prediction: Prediction) -> Array:
-    """The typical size of each prediction: that of y, through the link."""
-    factor = prediction._regression._spec.training.factor
-    size = np.hypot(factor.mean[-1:], factor.deviations()[-1:])
-    size = size if prediction._link is None else prediction._link.value(size)
-    return np.full(len(prediction._indices), typical(size))

@@ -48,6 +48,7 @@ def report(
     if checked is None:
         raise no_answer(run)
     space, point, source = evaluator.space, checked.point, verdict.source
+    call.declaration.confirm(point.predictions)
     policies = [point.decision.x] if goal.committed else _best_policies(evaluator, point)
     shown = _by_component(evaluator.policy.columns, *(x for x in policies if x is not None))
     labels = [label for forecast in space.forecasts for label in forecast.labels]
@@ -73,7 +74,7 @@ def report(
     if goal.is_extreme and not goal.committed:
         doubt = doubt_of(bound, value, evaluator.instance.shown(evaluator.nominal.value))
     pairs = zip(space.fittings, space.coefficients(point.z), strict=True)
-    caveats = [fitting.spec.loss.note for fitting in space.fittings]
+    caveats = [*call.declaration.assumptions, *(f.spec.loss.note for f in space.fittings)]
     caveats += [method.caveat for method in run.ran if source and method.name == source.source]
     named = call.method if call.method in [method.name for method in run.ran] else None
     return Result(

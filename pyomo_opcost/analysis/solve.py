@@ -83,7 +83,11 @@ def explain(call: Call, bias: str | None) -> Explanation:
     )
     if bias is None:
         _check_sequential(call, bias)
-        how = Sequential.name, "highs", Sequential.summary + "."
+        how = (
+            Sequential.name,
+            "highs",
+            " ".join([Sequential.summary + ".", *call.declaration.assumptions]),
+        )
         return Explanation(None, policy.cell.value, kind, structure.convex_set, *how)
     methods = plan(instance, goal, call.settings.solver, call.method)
     bounding = [method for method in methods if method.role is not Role.ASSISTS]
@@ -91,7 +95,7 @@ def explain(call: Call, bias: str | None) -> Explanation:
     features = main.features(instance, goal)
     solver = "highs" if features is None else choose_solver(features, call.settings.solver).name
     steps = tuple(method.name for method in methods if method.name != Sequential.name)
-    how = main.name, solver, main.summary + "."
+    how = main.name, solver, " ".join([main.summary + ".", *call.declaration.assumptions])
     return Explanation(bias, policy.cell.value, kind, structure.is_convex(goal.side), *how, steps)
 
 

@@ -117,7 +117,8 @@ def _change(evaluator: Evaluator, region: Region, level: float) -> Box:
         steepness, reach = link.steepness(space.origin[place]), region.change.reach[place]
         if link.curvature:
             low[place] = -_product(steepness, reach)
-            high[place] = link.curvature * level * square_per_rise(space)[place] - low[place]
+            squares = level * square_per_rise(space)[place]
+            high[place] = _product(np.array(link.curvature), squares) - low[place]
         else:  # the other links rise with f
             low[place], high[place] = steepness * low[place], steepness * high[place]
     return Box(low, high)

@@ -61,11 +61,12 @@ def compare_losses(
     specs = [candidate._specification() for candidate in candidates]
     held_out, rows, scores = past.take(np.concatenate([test for _, test in folds])), [], []
     for candidate, spec in zip(candidates, specs, strict=True):
-        predicted, status, began = [], Status.OPTIMAL, time.monotonic()
+        predicted, proofs, began = [], [], time.monotonic()
         for fit, test in folds:
             model, proof = train(spec, features.values[fit], past.take(fit), candidate._settings())
             predicted.append(model.predict(features.values[test]))
-            status = status if proof is Status.OPTIMAL else proof
+            proofs.append(proof)
+        status = max(proofs, key=list(Status).index)  # the weakest
         seconds = time.monotonic() - began
         scores.append(regrets(held_out, np.vstack(predicted), worst_ties))
         regret = normalised(held_out, scores[-1])

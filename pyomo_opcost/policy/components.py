@@ -112,6 +112,18 @@ class Directory:
                 elif not component[index].fixed:
                     component[index].set_value(value, skip_validation=True)
 
+    def new_model(self, values: Mapping[str, Mapping[Hashable, float]]) -> Any:
+        if self._block is None:
+            raise DataError("This result was unpickled, so it has no model. Call load(block).")
+        model = self._block.model().clone()
+        self.write(
+            values,
+            pyo.ComponentUID(self._block).find_component_on(model)
+            if self._block.parent_block()
+            else model,
+        )
+        return model
+
     def _find(self, name: str, block: Any) -> Any:
         inside, path = self._paths[name]
         root = block if inside else block.model()

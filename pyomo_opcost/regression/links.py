@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from pyomo_opcost.arrays import Array
+from pyomo_opcost.arrays import INF, Array
 
 
 @dataclass(frozen=True)
 class Link:
-    """|link(f + h) − link(f)| ≤ steepness(f)·|h| + curvature·h², for every h."""
+    """|link(f + h) − link(f)| ≤ steepness(f)·|h| + curvature·h², for every h.
+
+    The curvature is ∞ for a convex link that outgrows every square.
+    """
 
     name: str
     value: Callable[[Array], Array]
@@ -51,6 +54,11 @@ def _named(name: str) -> Link:
     return LINKS[name]
 
 
+def _exp(f: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return np.exp(f)
+
+
 def _sigmoid_with_slope(slope: Array) -> Array:
     return np.outer([-1, 1], np.arccosh(0.5 / np.clip(slope, 1e-300, 0.25) - 1))
 
@@ -82,6 +90,15 @@ LINKS = {
             lambda f, exp, log: log(1 + exp(f)),
             np.ones_like,
             lambda slope: logit(np.clip(slope, 0, 1)),
+        ),
+        Link(
+            "exp",
+            _exp,
+            _exp,
+            lambda f, exp, _: exp(f),
+            _exp,
+            lambda slope: np.log(np.maximum(slope, 1e-300)),
+            INF,
         ),
     )
 }

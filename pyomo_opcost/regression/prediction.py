@@ -10,36 +10,38 @@ import pandas as pd
 import pyomo.environ as pyo
 
 from pyomo_opcost.errors import DataError
-from pyomo_opcost.regression.links import LINKS
-from pyomo_opcost.regression.regression import Regression
-from pyomo_opcost.tables.data import Table, match_rows
+from pyomo_opcost.regression.sources import Source, read_source
+from pyomo_opcost.tables.data import match_rows
 from pyomo_opcost.tables.indices import in_order, is_ordered
-from pyomo_opcost.tables.limits import check_design
 
 
 class Prediction:
     """`param` holds `regression`'s f(x), or `link` of it, for each row x of `X_new`."""
 
     def __init__(
-        self, param: Any, regression: Regression, X_new: Any, *, link: str | None = None
+        self,
+        param: Any,
+        regression: Any,
+        X_new: Any = None,
+        *,
+        link: str | None = None,
+        errors: Any = None,
     ) -> None:
-        indices = param_indices(param)
-        if not isinstance(regression, Regression):
-            raise DataError(f"`regression` must be a Regression, not {type(regression).__name__}.")
-        if link is not None and link not in LINKS:
-            raise DataError(f"There is no link {link!r}. Choose from {', '.join(LINKS)}.")
-        if not param.is_indexed() and np.ndim(X_new) == 1:
-            X_new = X_new.to_frame().T if isinstance(X_new, pd.Series) else [X_new]
-        table = Table.of(f"X_new for {param.name}", X_new, regression._spec.features)
-        check_design("predictions", len(table), table.frame.shape[1] + 1)
-        order = param_order(param, table.name, table.index, len(table))
-        self._param, self._regression = param, regression
-        self._link = LINKS[link] if link else None
-        self._indices = indices
-        self._rows = np.column_stack([table.values()[order], np.ones(len(table))])
+        self._param, self._indices = param, param_indices(param)
+        scalar = not param.is_indexed()
+        source = read_source(param.name, regression, X_new, link, errors, scalar=scalar)
+        self._source = source.take(param_order(param, source.name, source.index, len(source.rows)))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Format version 1 stored the parts of its source."""
+        if "_source" not in state:
+            rows, spec = state.pop("_rows"), state.pop("_regression")._spec
+            parts = rows, np.zeros(len(rows)), state.pop("_link")
+            state["_source"] = Source("X_new", spec, None, *parts)
+        vars(self).update(state)
 
     def __repr__(self) -> str:
-        link = f", link={self._link.name!r}" if self._link else ""
+        link = f", link={self._source.link.name!r}" if self._source.link else ""
         return f"Prediction({self._param.name}, {len(self._indices)} rows{link})"
 
 

@@ -20,12 +20,15 @@ from pyomo_opcost.tolerances import CANCELLED
 
 @dataclass(frozen=True)
 class Forecast:
-    """The entries of one Param: link(rows·coefficients) of regression number `source`."""
+    """The entries of one Param: link(rows·coefficients + offset) of regression `source`."""
 
     labels: Sequence[Label]
     source: int
     rows: Array
     link: Link | None
+    offset: Array | float = 0.0
+    errors: Array | None = None
+    """Past errors: a row for each occasion, and a column for each entry."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Space:
         self.origin, self.design = np.zeros(len(used)), np.zeros((len(used), self.size))
         for forecast, place in zip(forecasts, self._places, strict=True):
             frame = self.fittings[forecast.source].frame
-            self.origin[place] = forecast.rows @ frame.centre
+            self.origin[place] = forecast.rows @ frame.centre + forecast.offset
             self.design[place, self.parts[forecast.source]] = _cleaned(forecast.rows, frame.basis)
         self.links = [(p, f.link) for f, p in zip(forecasts, self._places, strict=True) if f.link]
         self.least = sum(fitting.least for fitting in self.fittings)
@@ -245,7 +248,7 @@ class Space:
             low, high = (self.origin[place] + side[place] for side in (change.low, change.high))
             size = typical(np.abs(self.origin[place]) + moves[place])
             score = program.define("regression", names, f, lower=low, upper=high, unit=size)
-            if forecast.link.curvature:  # a square is something that an .lp file can hold
+            if forecast.link.name == "square":  # which an .lp file can hold
                 body = y.take(place) - score.squared()
                 program.constrain("regression", "square", body, lower=0.0, upper=0.0)
             else:

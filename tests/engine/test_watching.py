@@ -51,6 +51,7 @@ def test_every_update_brackets_its_end_and_the_first_bracket_is_early(planning):
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.filterwarnings("ignore::pyomo_opcost.OpCostWarning")
 def test_every_call_reports_and_can_be_stopped(name, patient):
     def stop(update):
         raise KeyboardInterrupt
@@ -58,8 +59,7 @@ def test_every_call_reports_and_can_be_stopped(name, patient):
     updates = []
     CALLS[name](cases.problem("knapsack"), progress=updates.append)
     assert updates
-    with pytest.raises(oc.Interrupted), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("warnings.warn", lambda *_, **__: None)
+    with pytest.raises(oc.Interrupted):
         CALLS[name](cases.problem("knapsack"), progress=stop)
 
 

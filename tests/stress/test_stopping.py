@@ -22,7 +22,7 @@ NAMES = [pytest.param(name, marks=[pytest.mark.slow] * (name not in DISTINCT)) f
 
 
 def at_the_limit(work):
-    """The answer at the first of ever longer limits that gives one, whatever the machine's speed."""
+    """The answer at the first of ever longer limits that gives one, on any machine."""
     for limit in 0.3 * 2.0 ** np.arange(10):
         with suppress(OutOfTimeError), pytest.warns(oc.OpCostWarning, match="Time ran out"):
             return work(time_limit=limit)

@@ -1,0 +1,28 @@
+"""What every question starts from: the declaration, and a call on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from pyomo_opcost.analysis.call import Call, Options
+from pyomo_opcost.analysis.declaration import declare
+from pyomo_opcost.regression import Prediction
+
+T = TypeVar("T")
+
+
+class Declared:
+    def __init__(self, block: Any, *predictions: Prediction) -> None:
+        self._declaration = declare(block, predictions)
+
+    def __repr__(self) -> str:
+        policy, regressions = self._declaration.policy, len(self._declaration.specs)
+        return (
+            f"Problem({len(policy.columns)} variables, {len(policy.rows)} constraints, "
+            f"predictions from {regressions} regression{'s' * (regressions > 1)} "
+            f"in {policy.cell.value})"
+        )
+
+    def _perform(self, options: Options, work: Callable[[Call], T]) -> T:
+        return Call(self._declaration, options).perform(work)
