@@ -1,4 +1,4 @@
-"""Joins a block and its Predictions into what the questions work on."""
+"""What the questions work on: a policy, its regressions and their forecasts."""
 
 from __future__ import annotations
 
@@ -9,19 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from pyomo_opcost.arrays import Array
-from pyomo_opcost.errors import DataError
+from pyomo_opcost.arrays import Array, norm
 from pyomo_opcost.formulations import Instance
-from pyomo_opcost.policy import Policy, read_block
-from pyomo_opcost.policy.components import Directory
+from pyomo_opcost.policy import Policy
+from pyomo_opcost.policy.builder import LinearForm
 from pyomo_opcost.policy.variants import without_constant
-from pyomo_opcost.regression import Prediction, Space
+from pyomo_opcost.regression import Box, Space
 from pyomo_opcost.regression.fitting import Fitting
 from pyomo_opcost.regression.nominal import best_fit, first_guess
 from pyomo_opcost.regression.regression import Specification
 from pyomo_opcost.regression.space import Forecast
+from pyomo_opcost.results import Destination
 from pyomo_opcost.solvers import Settings
-from pyomo_opcost.tables.limits import check_design
 
 
 @dataclass
@@ -29,12 +28,15 @@ class Declaration:
     """What the user declared, as it stood when it was read."""
 
     policy: Policy
-    directory: Directory
+    directory: Destination
     specs: Sequence[Specification]
     forecasts: Sequence[Forecast]
     _fitted: Instance | None = None
     assumptions: tuple[str, ...] = ()
     """What was taken on trust in reading the model. Every answer repeats it."""
+    form: LinearForm | None = None
+    """For a model that is built anew for each forecast, what it was taken to be."""
+    _confirmed: float = 0.0
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Format version 1 also stored its fit, in a form that is now made afresh."""
@@ -53,8 +55,22 @@ class Declaration:
             self._fitted = instance
         return instance
 
-    def confirm(self, predictions: Array) -> None:
-        """Refuse if the user's own model differs from `policy` at these predictions."""
+    def confirm(self, predictions: Array, z: Array | None = None) -> None:
+        """Refuse if the user's own model differs from `policy` at these predictions.
+
+        With their model `z`, also as far as each prediction goes among models as near the fit. A
+        branch there could hide a worse model than the one that was found.
+        """
+        if self.form is None:
+            return
+        self.form.confirm(predictions, returned=True)
+        if z is not None and self._fitted is not None and norm(z) > self._confirmed:
+            space = self._fitted.space
+            reach = norm(z) * np.linalg.norm(space.design, axis=1)
+            box = space.linked(Box(-reach, reach))
+            for corner in (box.low, box.high):
+                self.form.confirm(corner, returned=False)
+            self._confirmed = norm(z)
 
     def unfitted(self) -> Instance:
         """The same structure, around least squares, which takes no solver."""
@@ -62,33 +78,3 @@ class Declaration:
 
     def _with(self, fittings: Sequence[Fitting]) -> Instance:
         return Instance(Space(fittings, self.forecasts, self.policy.used), *self.varying)
-
-
-def declare(block: Any, predictions: Sequence[Prediction]) -> Declaration:
-    if not predictions or not all(isinstance(p, Prediction) for p in predictions):
-        raise DataError(
-            "Pass the block and then one or more Predictions, each as its own argument."
-        )
-    params = [prediction._param for prediction in predictions]
-    for k, param in enumerate(params):
-        if any(param is other for other in params[:k]):
-            raise DataError(f"Param {param.name} is named by two Predictions. Keep one.")
-    specs = list(dict.fromkeys(prediction._source.spec for prediction in predictions))
-    count = sum(len(prediction._indices) for prediction in predictions)
-    width = sum(len(spec.features) + 1 for spec in specs)
-    check_design("predictions", count, width)
-    sizes = np.concatenate([prediction._source.sizes() for prediction in predictions])
-    policy, directory = read_block(block, [(p._param, p._indices) for p in predictions], sizes)
-    check_design("variables", len(policy.columns), width)
-    forecasts = [
-        Forecast(
-            [(directory.name(p._param), index) for index in p._indices],
-            specs.index(p._source.spec),
-            p._source.rows,
-            p._source.link,
-            p._source.offset,
-            p._source.errors,
-        )
-        for p in predictions
-    ]
-    return Declaration(policy, directory, specs, forecasts)

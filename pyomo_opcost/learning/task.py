@@ -34,9 +34,10 @@ class Task:
     @staticmethod
     def read(block: Any, param: Any, costs: Any) -> Task:
         """`costs` gives the sizes of the predictions."""
-        indices, table = param_indices(param), _cost_table("costs", costs)
+        table = _cost_table("costs", costs)
+        indices = param_indices(param, _columns(table))
         _check_width(table, param.name, len(indices))
-        order = param_order(param, "the columns of costs", _columns(table), len(indices))
+        order = param_order(param, indices, "the columns of costs", _columns(table), len(indices))
         sizes = table.values()[:, order]
         usual = typical(sizes)
         sizes = np.array([typical(column, usual) for column in sizes.T])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import pyomo.environ as pyo
@@ -11,6 +12,7 @@ from pyomo.core.base.component import ActiveComponent
 
 from pyomo_opcost.errors import DataError, UnsupportedModelError, listing
 from pyomo_opcost.program import Label
+from pyomo_opcost.tables.indices import refuse_kernel
 
 _READ = {"Block", "Constraint", "Objective", "Var"}
 # These constrain nothing by themselves, and are refused wherever a constraint uses one.
@@ -31,9 +33,11 @@ _WAYS_OUT = {
 
 def check_components(block: Any) -> None:
     """Refuse what a solver interface would silently skip."""
+    refuse_kernel(block)
     if not isinstance(block, BlockData):
         raise DataError(
-            f"The policy must be a ConcreteModel or one Block, not {type(block).__name__}."
+            "The policy must be a Pyomo model, one Block, or a function that returns one, not "
+            f"{type(block).__name__}."
         )
     if not block.parent_component().is_constructed():
         raise DataError("The policy is an abstract model. Pass model.create_instance(...) instead.")
@@ -76,10 +80,31 @@ class Directory:
         self._names: dict[int, str] = {}
         self._block = block
         self._paths: dict[str, tuple[bool, Any]] = {}
+        self._members: dict[str, dict[Hashable, Label]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         # Models built from lambda rules do not pickle, and a copy would not be the user's anyway.
-        return {"_names": {}, "_block": None, "_paths": self._paths}
+        return {**vars(self), "_names": {}, "_block": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Format version 1 knew no References."""
+        vars(self).update({"_members": {}, **state})
+
+    def detached(self) -> Directory:
+        """The names alone, which keep no model alive."""
+        return copy(self)
+
+    def predicted(self, param: Any, indices: Sequence[Hashable]) -> str:
+        """The name of a predicted Param. A Reference that no block holds takes its members'."""
+        if not param.is_reference():
+            return self.name(param)
+        members = {index: self.label(param[index]) for index in indices}
+        held = param.parent_block() is not None
+        name = self.name(param) if held else param[indices[0]].parent_component().local_name
+        while not held and (name in self._paths or name in self._members):
+            name += "_"
+        self._members[name] = members
+        return name
 
     def name(self, component: Any) -> str:
         if id(component) not in self._names:
@@ -102,7 +127,12 @@ class Directory:
         block = self._block if block is None else block
         if block is None:
             raise DataError("This result was unpickled, so it has no block. Call load(block).")
-        targets = [(self._find(name, block), entries) for name, entries in values.items()]
+        plain: dict[str, dict[Hashable, float]] = {}
+        for name, entries in values.items():
+            for index, value in entries.items():
+                home, place = self._members[name][index] if name in self._members else (name, index)
+                plain.setdefault(home, {})[place] = value
+        targets = [(self._find(name, block), entries) for name, entries in plain.items()]
         for component, entries in targets:
             _check_fit(component, entries)
         for component, entries in targets:
@@ -115,12 +145,11 @@ class Directory:
     def new_model(self, values: Mapping[str, Mapping[Hashable, float]]) -> Any:
         if self._block is None:
             raise DataError("This result was unpickled, so it has no model. Call load(block).")
-        model = self._block.model().clone()
+        whole = self._block.model()
+        model = whole.clone()
+        inner = self._block is not whole
         self.write(
-            values,
-            pyo.ComponentUID(self._block).find_component_on(model)
-            if self._block.parent_block()
-            else model,
+            values, pyo.ComponentUID(self._block).find_component_on(model) if inner else model
         )
         return model
 

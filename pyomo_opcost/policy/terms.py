@@ -5,7 +5,7 @@ Pyomo's own expansions need the predictions to be variables, and so a changed co
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
 
 import pyomo.core.expr as ex
@@ -13,6 +13,8 @@ import pyomo.environ as pyo
 from pyomo.common.numeric_types import native_numeric_types
 from pyomo.core.base.param import ParamData
 from pyomo.core.base.var import VarData
+
+from pyomo_opcost.errors import DataError
 
 NONE = -1
 Terms: TypeAlias = dict[tuple[int, int], float]
@@ -29,15 +31,41 @@ class NoValueError(Exception):
     """Carries the reason that a constant cannot be evaluated."""
 
 
+class NoForecastError(Exception):
+    """Names an entry of a predicted Param that its forecast lacks."""
+
+
 class Expander:
     """Numbers the variables as it meets them. It only ever reads the model."""
 
-    def __init__(self, predicted: Sequence[tuple[Any, Mapping[Hashable, int]]]) -> None:
-        self._numbers = {id(param): numbers for param, numbers in predicted}
+    def __init__(self, predicted: Sequence[tuple[Any, Sequence[Hashable]]]) -> None:
+        """`predicted` pairs each predicted Param with its indices, and so numbers them."""
+        self._numbers: dict[int, dict[Hashable, int]] = {}
+        self._whole = {id(param) for param, _ in predicted}
+        self._owners: list[Any] = []
+        for param, indices in predicted:
+            for index in indices:
+                home, place = param, index
+                if param.is_reference():
+                    home, place = param[index].parent_component(), param[index].index()
+                if place in self._numbers.setdefault(id(home), {}):
+                    raise DataError(f"Param {home.name} is named by two Predictions. Keep one.")
+                self._numbers[id(home)][place] = len(self._owners)
+                self._owners.append(param)
         self._columns: dict[int, int] = {}
         self.variables: list[Any] = []
-        self.seen: set[int] = set()
-        """The ids of the predicted Params that have appeared."""
+        self._seen: set[int] = set()
+        self.constants: set[int] = set()
+        """The ids of the other Params that have appeared."""
+
+    def number(self, param: Any) -> int | None:
+        """Which prediction one entry of a Param holds, if any."""
+        return self._numbers.get(id(param.parent_component()), {}).get(param.index())
+
+    def unseen(self) -> list[Any]:
+        """The predicted Params that have not appeared."""
+        seen = {id(self._owners[number]) for number in self._seen}
+        return [param for param in self._owners if id(param) not in seen]
 
     def column(self, variable: Any) -> int:
         column = self._columns.setdefault(id(variable), len(self.variables))
@@ -84,9 +112,13 @@ class Expander:
         if node.is_variable_type():
             if not node.fixed:
                 return (self.column(node), NONE), 1.0
-        elif node.is_parameter_type() and id(param := node.parent_component()) in self._numbers:
-            self.seen.add(id(param))
-            return (NONE, self._numbers[id(param)][node.index()]), 1.0
+        elif node.is_parameter_type() and isinstance(node, ParamData):
+            if (number := self.number(node)) is not None:
+                self._seen.add(number)
+                return (NONE, number), 1.0
+            if id(param := node.parent_component()) in self._whole:
+                raise NoForecastError(f"only Param {param.name} has {node.index()!r}")
+            self.constants.add(id(param))
         value = pyo.value(node, exception=False)
         if value is None:
             raise NoValueError(f"{node.name} has no value")

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pyomo_opcost.analysis.call import Call, Options
-from pyomo_opcost.analysis.declaration import declare
+from pyomo_opcost.analysis.reading import declare
 from pyomo_opcost.regression import Prediction
 
 T = TypeVar("T")
 
 
 class Declared:
-    def __init__(self, block: Any, *predictions: Prediction) -> None:
-        self._declaration = declare(block, predictions)
+    def __init__(self, block: Any, *predictions: Prediction, data: Any = None) -> None:
+        self._declaration = declare(block, predictions, data)
 
     def __repr__(self) -> str:
         policy, regressions = self._declaration.policy, len(self._declaration.specs)

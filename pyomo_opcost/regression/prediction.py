@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,19 @@ import pyomo.environ as pyo
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.regression.sources import Source, read_source
 from pyomo_opcost.tables.data import match_rows
-from pyomo_opcost.tables.indices import in_order, is_ordered
+from pyomo_opcost.tables.indices import in_order, is_ordered, refuse_kernel
 
 
 class Prediction:
-    """`param` holds `regression`'s f(x), or `link` of it, for each row x of `X_new`."""
+    """`param` holds `regression`'s f(x), or `link` of it, for each row x of `X_new`.
+
+    `param` is a mutable Param, a Reference to such Params, or a name: that of a Param of the model,
+    or of an argument of the function that builds it. The rows of `X_new` are matched to the Param's
+    index by label, and need cover only the entries that the model uses. `errors` holds past
+    forecast errors, a row for each occasion and a column for each index.
+
+    Raises `DataError` if the Param cannot hold predictions, or the labels do not match.
+    """
 
     def __init__(
         self,
@@ -27,10 +35,20 @@ class Prediction:
         link: str | None = None,
         errors: Any = None,
     ) -> None:
-        self._param, self._indices = param, param_indices(param)
-        scalar = not param.is_indexed()
-        source = read_source(param.name, regression, X_new, link, errors, scalar=scalar)
-        self._source = source.take(param_order(param, source.name, source.index, len(source.rows)))
+        if getattr(param, "ctype", None) is pyo.Param and not param.parent_component()._constructed:
+            param = param.name  # of an AbstractModel
+        named = isinstance(param, str)
+        if not named:
+            require_mutable(param)
+        self._param, self._indices = param, list[Hashable]()
+        scalar = None if named else not param.is_indexed()
+        self._source = read_source(self._name, regression, X_new, link, errors, scalar=scalar)
+        if not named:
+            self._indices, self._source = matched(param, self._source)
+
+    @property
+    def _name(self) -> str:
+        return self._param if isinstance(self._param, str) else str(self._param.name)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Format version 1 stored the parts of its source."""
@@ -42,32 +60,64 @@ class Prediction:
 
     def __repr__(self) -> str:
         link = f", link={self._source.link.name!r}" if self._source.link else ""
-        return f"Prediction({self._param.name}, {len(self._indices)} rows{link})"
+        return f"Prediction({self._name}, {len(self._source.rows)} rows{link})"
 
 
-def param_indices(param: Any) -> list[Hashable]:
-    """The indices of a Param that can hold predictions."""
+def matched(param: Any, source: Source) -> tuple[list[Hashable], Source]:
+    """The Param's entries that the source forecasts, and the source in their order."""
+    indices = forecast_indices(param, source.index)
+    order = param_order(param, indices, source.name, source.index, len(source.rows))
+    return indices, source.take(order)
+
+
+def require_mutable(param: Any) -> None:
+    refuse_kernel(param)
     if getattr(param, "ctype", None) is not pyo.Param:
         what = f"{type(param).__name__} {getattr(param, 'name', param)}"
         raise DataError(f"Predictions go into a Param declared with mutable=True, not the {what}.")
     if param.parent_component() is not param:
         raise DataError(f"Pass the whole Param {param.parent_component().name}, not {param.name}.")
-    if not param.mutable:
-        raise DataError(
-            f"Param {param.name} is immutable, so Pyomo has already replaced it by its values. "
-            "Declare it with mutable=True."
-        )
+    homes = [member.parent_component() for member in param.values()] if param.is_reference() else []
+    for home in homes or [param]:
+        if not home.mutable:
+            raise DataError(
+                f"Param {home.name} is immutable, so Pyomo has already replaced it by its values. "
+                "Declare it with mutable=True, or give Problem the function that builds the model."
+            )
     if not param.is_constructed():
         raise DataError(f"Param {param.name} is abstract. Take it from model.create_instance(...).")
-    if not (param.index_set().isfinite() and len(param.index_set())):
+
+
+def param_indices(param: Any, labels: pd.Index[Any] | None = None) -> list[Hashable]:
+    """The indices of a Param that can hold predictions."""
+    require_mutable(param)
+    return forecast_indices(param, labels)
+
+
+def forecast_indices(param: Any, labels: pd.Index[Any] | None) -> list[Hashable]:
+    """All of the Param's indices, or the `labels` if they are some of them."""
+    index = param.index_set()
+    some = (
+        labels is not None
+        and param.is_indexed()
+        and len(labels) > 0
+        and not (isinstance(labels, pd.RangeIndex) and (labels.start, labels.step) == (0, 1))
+        and not (index.isfinite() and len(labels) >= len(index))
+        and all(label in index for label in labels)
+    )
+    if some:
+        assert labels is not None
+        return list(dict.fromkeys(labels))
+    if not (index.isfinite() and len(index)):
         raise DataError(f"Param {param.name} needs a finite index set that is not empty.")
-    return in_order(param, param.index_set())
+    return in_order(param, param.keys() if param.is_reference() else index)
 
 
-def param_order(param: Any, name: str, labels: pd.Index[Any] | None, count: int) -> list[int]:
-    """For each index of the Param, its place among `count` entries with these labels."""
-    indices = param_indices(param)
-    wanted = pd.Index(indices, tupleize_cols=False) if param.is_indexed() else None
+def param_order(
+    param: Any, indices: Sequence[Hashable], name: str, labels: pd.Index[Any] | None, count: int
+) -> list[int]:
+    """For each of these indices of the Param, its place among `count` entries with these labels."""
+    wanted = pd.Index(list(indices), tupleize_cols=False) if param.is_indexed() else None
     if labels is not None:
         labels = labels.to_flat_index()
     order = match_rows(f"Param {param.name}", wanted, len(indices), name, labels, count)

@@ -6,7 +6,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from pyomo.common.sorting import sorted_robust
+from pyomo.core.kernel.base import ICategorizedObject
 from pyomo.environ import Block
+
+from pyomo_opcost.errors import UnsupportedModelError
+
+
+def refuse_kernel(thing: Any) -> None:
+    if isinstance(thing, ICategorizedObject):
+        raise UnsupportedModelError(
+            f"This {type(thing).__name__} belongs to pyomo.kernel, whose models cannot be read. "
+            "Write the model with pyomo.environ: ConcreteModel, Var, Constraint and Objective."
+        )
 
 
 def is_ordered(component: Any) -> bool:

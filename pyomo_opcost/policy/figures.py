@@ -1,0 +1,110 @@
+"""Every number of a built model in one table, so that two builds can be compared."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from pyomo_opcost.arrays import INF, Array, Indices, Mask, Sparse
+from pyomo_opcost.policy.policy import Policy
+from pyomo_opcost.policy.statement import Statement
+from pyomo_opcost.policy.terms import CONSTANT, NONE, Terms
+from pyomo_opcost.program import Label, label_text
+
+_ENDLESS = 1e200  # stands for ∞, so that the difference of two missing limits is 0
+
+
+@dataclass(frozen=True)
+class Figures:
+    """The table's rows are the constraints, the objective, the lower bounds and the upper bounds.
+
+    Its columns are the variables, the lower limits and the upper limits. The objective's constant
+    stands as its lower limit.
+    """
+
+    table: Sparse
+    rows: Sequence[Label]
+    columns: Sequence[Label]
+    integer: Mask
+    sense: int
+
+    @staticmethod
+    def of(statement: Statement) -> Figures:
+        row, column, _, coef = statement.entries()
+        count, width = len(statement.rows), len(statement.columns)
+        sides = np.vstack([np.reshape(statement.sides, (-1, 2)), np.zeros((3, 2))])
+        body = sparse.csr_array(
+            (coef, (row, np.where(column == NONE, width, column))), shape=(count + 1, width + 1)
+        )
+        sides[count, 0] = body[count, width]
+        bounds = np.array([statement.lower, statement.upper])
+        left = sparse.vstack([body[:, :width], sparse.csr_array(bounds)])
+        table = sparse.hstack([left, sparse.csr_array(sides)], format="csr")
+        table.data = np.clip(table.data, -_ENDLESS, _ENDLESS)
+        integer = np.array(statement.integer, bool)
+        return Figures(table, statement.rows, statement.columns, integer, statement.sense)
+
+    def difference_in_shape(self, other: Figures) -> str:
+        """What one of them has and the other lacks, for a message, or "" if nothing."""
+        pairs = ("Constraint", self.rows, other.rows), ("Var", self.columns, other.columns)
+        for kind, mine, theirs in pairs:
+            if mine != theirs and (odd := set(mine) ^ set(theirs)):
+                label = next(label for label in (*mine, *theirs) if label in odd)
+                return f"{kind} {label_text(label)} exists at some forecasts and not at others"
+        flipped = self.integer != other.integer[_places(self.columns, other.columns)]
+        for place in np.flatnonzero(flipped).tolist():
+            return f"The domain of Var {label_text(self.columns[place])} changes with the forecast"
+        return "" if self.sense == other.sense else "The objective's sense follows the forecast"
+
+    def aligned(self, other: Figures) -> Sparse:
+        """The other's table in this one's order."""
+        if (self.rows, self.columns) == (other.rows, other.columns):
+            return other.table
+        rows = np.append(_places(self.rows, other.rows), len(self.rows) + np.arange(3))
+        columns = np.append(_places(self.columns, other.columns), len(self.columns) + np.arange(2))
+        return other.table[rows][:, columns]
+
+    def describe(self, row: int, column: int) -> str:
+        count, width = len(self.rows), len(self.columns)
+        if row > count:
+            side = "lower" if row == count + 1 else "upper"
+            return f"The {side} bound of Var {label_text(self.columns[column])}"
+        owner = "the objective" if row == count else f"Constraint {label_text(self.rows[row])}"
+        if column >= width:
+            return f"The constant of {owner}"
+        return f"The coefficient of {label_text(self.columns[column])} in {owner}"
+
+    def policy(self, at_zero: Sparse, cells: Indices, slopes: Sparse, sizes: Array) -> Policy:
+        """The policy whose table is `at_zero`, plus slopes[k]·ŷ in the cell `cells[:, k]`."""
+        count, width = len(self.rows), len(self.columns)
+        table = at_zero.tocoo()
+        values = np.where(np.abs(table.data) < _ENDLESS, table.data, np.copysign(INF, table.data))
+        slopes = slopes.tocoo()
+        row, column = np.hstack([np.array([table.row, table.col]), cells[:, slopes.row]]).tolist()
+        prediction = np.append(np.full(table.nnz, NONE), slopes.col).tolist()
+        bodies: list[Terms] = [{} for _ in range(count + 1)]
+        limits: dict[tuple[int, int], Terms] = {}
+        for i, j, k, coef in zip(
+            row, column, prediction, np.append(values, slopes.data).tolist(), strict=True
+        ):
+            if i > count or j >= width:
+                limits.setdefault((i, j), {})[NONE, k] = coef
+            else:
+                bodies[i][j, k] = coef
+        objective = bodies[count] | limits.get((count, width), {})
+        statement = Statement(list(self.columns), objective, self.sense)
+        for i, label in enumerate(self.rows):
+            low, high = (limits.get((i, j), {}) for j in (width, width + 1))
+            statement.between(label, low, bodies[i], high)
+        for j, integer in enumerate(self.integer.tolist()):
+            low, high = (limits.get((i, j), {CONSTANT: 0.0}) for i in (count + 1, count + 2))
+            statement.restrict(j, [low], [high], integer)
+        return statement.policy(sizes)
+
+
+def _places(wanted: Sequence[Label], labels: Sequence[Label]) -> Indices:
+    place = {label: k for k, label in enumerate(labels)}
+    return np.array([place[label] for label in wanted], np.intp)
