@@ -18,6 +18,7 @@ from pyomo_opcost.errors import (
 from pyomo_opcost.problem import Problem
 from pyomo_opcost.regression import Prediction, Regression
 from pyomo_opcost.regression.cross_validation import RegressionCV
+from pyomo_opcost.regression.estimate import Estimate
 from pyomo_opcost.regression.losses import Huber, PiecewiseLinearLoss, Quantile, SmoothLoss
 from pyomo_opcost.results import CostRange, Fit, Result, Status
 from pyomo_opcost.theory import count_lattice_points, covering_bound, generalization_bound
@@ -48,6 +49,7 @@ __all__ = [
     "CostSensitiveClassifier",
     "DataError",
     "DecisionRegressor",
+    "Estimate",
     "Fit",
     "Huber",
     "InfeasibleError",

@@ -14,8 +14,8 @@ import pandas as pd
 from pyomo_opcost.certificate import Status
 from pyomo_opcost.errors import DataError, listing
 from pyomo_opcost.saved import read_fit
-from pyomo_opcost.tables.data import Table, column, numeric_column
-from pyomo_opcost.tables.encoding import Encoding
+from pyomo_opcost.tables.data import Table, column, in_pandas, numeric_column
+from pyomo_opcost.tables.encoding import Constant, Encoder
 
 __all__ = ["CostRange", "Explanation", "Fit", "Printable", "Result", "Status", "Values", "doubt_of"]
 
@@ -42,7 +42,9 @@ class Fit:
     intercept: float
     classes: tuple[Any, Any] | None = None
     """For a classification loss, the labels that stand for −1 and +1."""
-    _encoding: Encoding | None = None
+    _encoding: Encoder | None = None
+    _link: Any = None
+    """What takes f(x) to the units of y, if the loss works on another scale."""
 
     @classmethod
     def from_json(
@@ -63,7 +65,11 @@ class Fit:
         return f"Fit({_entries(self.coef, 12) or 'no feature'}; intercept {self.intercept:.6g})"
 
     def _table(self, X: Any) -> Table:
-        encoded = X if self._encoding is None else self._encoding.apply(X)
+        encoded = X if self._encoding is None else self._encoding.apply(in_pandas(X))
+        if isinstance(self._encoding, Constant) and not isinstance(encoded, pd.DataFrame):
+            encoded = np.delete(
+                encoded, [] if self._encoding.place is None else self._encoding.place, axis=1
+            )
         return Table.of("X", encoded, list(self.coef.index))
 
     def predict(self, X: Any) -> Any:
@@ -81,6 +87,7 @@ class Fit:
                 raise DataError(f"y has the label {listing(unknown)}, which training did not.")
             return float(np.mean((labels == self.classes[1]).to_numpy() == (f > 0)))
         target = numeric_column("y", y, table)
+        f = f if self._link is None else self._link.value(f)
         spread = float(np.sum((target - target.mean()) ** 2))
         return 1 - float(np.sum((target - f) ** 2)) / spread if spread else float("nan")
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from scipy import stats
-
 from pyomo_opcost.analysis.call import Call, bias_of
 from pyomo_opcost.analysis.report import Warned
 from pyomo_opcost.analysis.solve import answer, sequential
+from pyomo_opcost.analysis.standard_errors import in_standard_errors, probability
 from pyomo_opcost.engine import Run, advance_all, choices
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.formulations import OPTIMISTIC, PESSIMISTIC, Goal
 from pyomo_opcost.policy.diagnosis import conflict
 from pyomo_opcost.policy.solver import OutOfTimeError
-from pyomo_opcost.regression import Space
+from pyomo_opcost.regression.covariance import Covariance
+from pyomo_opcost.regression.sampling import Distance, sampling_of
 from pyomo_opcost.results import CostRange, Result
 from pyomo_opcost.tables.data import exactly_one, number
 from pyomo_opcost.tolerances import FORGIVEN
@@ -23,15 +23,25 @@ from pyomo_opcost.tolerances import FORGIVEN
 def slack_of(
     call: Call, loss_slack: float | None, relative_slack: float | None, confidence: float | None
 ) -> float:
-    """How far a good model's loss may rise."""
+    """How far a good model's loss may rise.
+
+    With `confidence` and several regressions, the call's loss is in squared standard errors from
+    here on, and the call has a new `evaluator`.
+    """
     name, value = exactly_one(
         loss_slack=loss_slack, relative_slack=relative_slack, confidence=confidence
     )
+    if name == "confidence":
+        return _confidence_slack(call, probability(name, value))
     value, space = number(name, value, 0), call.evaluator.space
     if name == "loss_slack":
         return value
-    share = _f_test_share(space, value) if name == "confidence" else value
-    return 0.0 if all(fitting.is_perfect for fitting in space.fittings) else share * space.least
+    if any(isinstance(spec, Covariance) for spec in call.declaration.specs):
+        raise DataError(
+            "`relative_slack` is a share of the least loss, which is 0 for a statsmodels fit or an "
+            "Estimate. Use `confidence`, or `loss_slack`: the squared radius in standard errors."
+        )
+    return 0.0 if all(fitting.is_perfect for fitting in space.fittings) else value * space.least
 
 
 def cost_range(call: Call, slack: float, doubt: float | None) -> CostRange:
@@ -67,21 +77,11 @@ def _end(call: Call, run: Run, name: str | None) -> Result:
     return answer(call, run, f"{bias.capitalize()} end, loss slack {run.goal.max_rise:.6g}", notes)
 
 
-def _f_test_share(space: Space, confidence: float) -> float:
-    """k/(n − k)·F(k, n − k), with k the number of coefficients, the intercept included."""
-    if not 0 < confidence < 1:
-        raise DataError(f"confidence must lie strictly between 0 and 1, not {confidence:g}.")
-    spec = space.fittings[0].spec
-    rank, rows = int((~space.fittings[0].frame.flat).sum()), spec.training.factor.rows
-    obstacles = {
-        "there are several regressions": len(space.fittings) > 1,
-        f"the loss is {spec.loss.name}": spec.training.rows is not None,
-        "there is a penalty or a ball": spec.ridge or spec.lasso or spec.radius,
-        "there are no more rows than coefficients": rows <= rank,
-    }
-    if found := [reason for reason, applies in obstacles.items() if applies]:
-        raise DataError(
-            "`confidence` rests on the F-test of one ordinary least-squares fit, but "
-            f"{' and '.join(found)}. Use `relative_slack` or `loss_slack`."
-        )
-    return rank / (rows - rank) * float(stats.f.ppf(confidence, rank, rows - rank))
+def _confidence_slack(call: Call, confidence: float) -> float:
+    """Scheffé's region: for least squares RSS·k/(n − k)·F(k, n − k), with k coefficients."""
+    fittings, what = call.evaluator.space.fittings, "`confidence`"
+    found = (
+        in_standard_errors(call, what) if len(fittings) > 1 else [sampling_of(fittings[0], what)]
+    )
+    distance = Distance.of([each.rank for each in found], found)
+    return found[0].scale * distance.passed_with(1 - confidence)

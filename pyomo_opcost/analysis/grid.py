@@ -11,6 +11,7 @@ from pyomo_opcost.engine import Run, advance_all
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.formulations import Goal
 from pyomo_opcost.policy.solver import OutOfTimeError
+from pyomo_opcost.regression.covariance import Covariance
 from pyomo_opcost.search.method import Effort, Role
 from pyomo_opcost.search.pool import Point
 from pyomo_opcost.search.scaling import value_size
@@ -34,6 +35,8 @@ def c1_grid(call: Call, bias: str, loss_rise: float = 0.1, points: int = 21) -> 
         raise DataError(f"points must be a whole number, not {points}.")
     within_limit("points", points, MOST_POINTS, "Try breakpoints()")
     least = max(evaluator.space.least, GAP * evaluator.space.loss_size)
+    # A covariance's least loss is 0, so a usual one stands in for it.
+    least += sum(f.loss_size for f in evaluator.space.fittings if isinstance(f.spec, Covariance))
     goal = Goal.extreme(side_of(bias), number("loss_rise", loss_rise, 0, strict=True) * least)
     nominal = evaluator.require_policy(evaluator.nominal)
     point = _near_best(call, goal, nominal)

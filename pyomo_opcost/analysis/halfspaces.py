@@ -26,6 +26,7 @@ from scipy.optimize import brentq
 
 from pyomo_opcost.analysis.budget import target_text
 from pyomo_opcost.analysis.call import Call
+from pyomo_opcost.analysis.declaration import Declaration
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.errors import UnsupportedModelError, warn
 from pyomo_opcost.formulations import OPTIMISTIC, Goal, Instance, Piece
@@ -33,10 +34,11 @@ from pyomo_opcost.policy import Cell, PolicySolver
 from pyomo_opcost.policy.diagnosis import no_best_policy
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.policy.variants import elastic, recession, relaxed
+from pyomo_opcost.regression.covariance import along
 from pyomo_opcost.tables.data import number
 from pyomo_opcost.tolerances import CANCELLED, ROUNDING, TIE
 
-_CONVEX_LINKS = ("square", "softplus")
+_CONVEX_LINKS = ("square", "softplus", "exp")
 _MOST_LISTED = 4096
 _PATIENCE = 100
 """How many probes in a row may find nothing new."""
@@ -64,7 +66,7 @@ def halfspaces(call: Call, goal: Goal, average: bool, max_rows: int) -> tuple[Ar
     if collector.curved and not found:
         raise UnsupportedModelError(
             "The link bends the policy's value the wrong way, so no half-space follows. That needs "
-            "'square' or 'softplus', on predictions whose rise works against the target."
+            "'square', 'softplus' or 'exp', on predictions whose rise works against the target."
         )
     found = _leading(found) if average else found
     A = np.array([each.row for each in found]).reshape(len(found), collector.design.shape[1])
@@ -107,18 +109,27 @@ def _leading(found: list[_HalfSpace]) -> list[_HalfSpace]:
     ]
 
 
+def _in_users_coefficients(declaration: Declaration) -> tuple[Array, Array]:
+    """The regressions' values are design·β + offset, for every β that a covariance allows."""
+    _, matrices, shifts = zip(*(spec.reported() for spec in declaration.specs), strict=True)
+    inverses = []
+    for matrix in matrices:  # the coefficients' units may differ widely
+        sizes = np.where(matrix.any(axis=1), np.linalg.norm(matrix, axis=1), INF)
+        inverses.append(np.linalg.pinv(matrix / sizes[:, None]) / sizes)
+    places = np.split(block_diag(*inverses), np.cumsum([len(part) for part in inverses]))
+    forecasts = declaration.forecasts
+    design = np.vstack([along(f.rows, places[f.source]) for f in forecasts])
+    offset = np.concatenate([f.offset + np.zeros(len(f.rows)) for f in forecasts])
+    return design, offset - design @ np.concatenate(shifts)
+
+
 class _Collector:
     def __init__(self, call: Call, goal: Goal, max_rows: int) -> None:
         self._space, self._settings = call.evaluator.space, call.settings
         self._goal, self._max_rows, policy = goal, max_rows, call.evaluator.policy
         self._policy = relaxed(policy) if policy.cell is Cell.RHS else policy
         self._solver = PolicySolver(self._policy)
-        specs = call.declaration.specs
-        widths = [len(spec.features) + spec.fit_intercept for spec in specs]
-        columns = [np.eye(len(s.features) + 1, w) for s, w in zip(specs, widths, strict=True)]
-        places = np.split(block_diag(*columns), np.cumsum([len(part) for part in columns]))
-        self.design = np.vstack([f.rows @ places[f.source] for f in call.declaration.forecasts])
-        """The regressions' values are design·β."""
+        self.design, self._offset = _in_users_coefficients(call.declaration)
         self.found: dict[tuple[bool, bytes], _HalfSpace] = {}
         self.curved = False
         """Whether a piece was lost to a link."""
@@ -210,7 +221,7 @@ class _Collector:
         for place, link in links:
             slope[place] *= link.slope(f[place])
             limit -= float(piece.gradient[place] @ link.value(f[place]) - slope[place] @ f[place])
-        units = self._policy.units
+        units, limit = self._policy.units, limit - float(slope @ self._offset)
         direction = np.round(slope * units.prediction / (1.0 if is_wall else units.value), 9) + 0.0
         key = (is_wall, direction.tobytes())
         if (limit < self.found[key].limit) if key in self.found else not self._is_full:

@@ -78,10 +78,7 @@ def sweep(call: Call, bias: str, c1: Iterable[float], test: Any, n_jobs: int) ->
         raise DataError(f"c1 is past the limit of {MOST_POINTS:,} values. Try breakpoints().")
     if not goals:
         raise DataError("c1 is empty. Give at least one value.")
-    if not isinstance(n_jobs, int | np.integer) or not n_jobs:
-        raise DataError(
-            f"n_jobs must be a positive whole number, or −1 for all cores, not {n_jobs!r}."
-        )
+    check_jobs(n_jobs)
     if any(goal.value_weight for goal in goals):
         call.plan(goals[0], call.method)  # a refusal is for the call, not for a point
     tests = _test_sets(call, test)
@@ -103,6 +100,13 @@ def sweep(call: Call, bias: str, c1: Iterable[float], test: Any, n_jobs: int) ->
     return Sweep([found[k] for k in order], table.iloc[order].reset_index(drop=True))
 
 
+def check_jobs(n_jobs: int) -> None:
+    if not isinstance(n_jobs, int | np.integer) or not n_jobs:
+        raise DataError(
+            f"n_jobs must be a positive whole number, or −1 for all cores, not {n_jobs!r}."
+        )
+
+
 def _solve_all(
     call: Call, bias: str, values: list[float], n_jobs: int
 ) -> Iterator[Result | Failure]:
@@ -117,14 +121,20 @@ def _solve_all(
         joblib.delayed(_job)(call.declaration, options, deadline, bias, run.tolist())
         for run in runs
     )
-    directory = call.declaration.directory
     # Workers cannot see this clock, so Ctrl-C has to break off the wait for them.
     with suppress(KeyboardInterrupt), call.settings.clock.raising_at_ctrl_c():
         for points in joblib.Parallel(n_jobs, return_as="generator")(jobs):
-            for point in points:  # a copy that came through pickle has lost the user's block
-                yield replace(point, _destination=directory) if isinstance(point, Result) else point
+            for point in points:
+                yield _restored(point, call.declaration) if isinstance(point, Result) else point
             if call.settings.clock.stopped:
                 return
+
+
+def _restored(result: Result, declaration: Declaration) -> Result:
+    """A copy that came through pickle has lost the user's block, and any formula."""
+    pairs = zip(result.fits, declaration.specs, strict=True)
+    fits = tuple(replace(fit, _encoding=spec.encoding) for fit, spec in pairs)
+    return replace(result, fits=fits, _destination=declaration.directory)
 
 
 def _job(

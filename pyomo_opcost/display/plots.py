@@ -43,7 +43,8 @@ def plot_sweep(table: pd.DataFrame, axes: Sequence[Axes] | None = None) -> Seque
         label = f"{part}, fits[{place}]" if several else part
         style = "--" if part == "test" else "-"
         score.plot(c1, table[name], style, marker=".", color=f"C{place}", label=label)
-    score.set_ylabel(", ".join(dict.fromkeys(_SCORES[name.split("_")[0]] for name in names)))
+    kinds = dict.fromkeys(_SCORES[name.split("_")[0]] for name in names)
+    score.set_ylabel(", ".join(kinds) or "no score to show")
     for panel in panels:
         # Axes that share c1 hide their ticks above the last, and then need no label either.
         _finish(panel, "c1" if panel.get_xticklabels() else "")

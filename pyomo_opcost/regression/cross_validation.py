@@ -12,12 +12,12 @@ import pandas as pd
 
 from pyomo_opcost.arrays import Array, Indices
 from pyomo_opcost.errors import DataError
-from pyomo_opcost.regression.losses import find_loss
+from pyomo_opcost.regression.losses import Poisson, find_loss
 from pyomo_opcost.regression.nominal import best_fit
 from pyomo_opcost.regression.regression import Regression, Specification
 from pyomo_opcost.regression.training import Rows
 from pyomo_opcost.solvers import Settings
-from pyomo_opcost.tables.data import Table, column, number, numeric_column
+from pyomo_opcost.tables.data import column, number, numeric_column
 
 _POINTS_A_DECADE, _MOST_POINTS = 3, 40
 
@@ -53,7 +53,8 @@ class RegressionCV(Regression):
         **options: Any,
     ) -> None:
         _check(X, y, penalty, options)
-        super().__init__(X, y, sample_weight=sample_weight, **options)
+        held_back: dict[str, Any] = {penalty: 1.0}  # any weight, until one is chosen
+        super().__init__(X, y, sample_weight=sample_weight, **options, **held_back)
         rows, fold_of = _rows_and_folds(self._spec, X, y, sample_weight, folds, seed)
         values = _default_grid(self._spec, rows, penalty) if grid is None else _given_grid(grid)
         held = [fold_of == fold for fold in np.unique(fold_of)]
@@ -88,7 +89,7 @@ def _rows_and_folds(
     spec: Specification, X: Any, y: Any, sample_weight: Any, folds: Any, seed: int
 ) -> tuple[Rows, Indices]:
     """The rows that have a positive weight, and the fold of each."""
-    table = Table.of("X", X)
+    table = spec.table("X", X, spec.features)
     given = np.ones(len(table)) if sample_weight is None else sample_weight
     weights = numeric_column("sample_weight", given, table)
     keep = weights > 0
@@ -128,12 +129,15 @@ def _default_grid(spec: Specification, rows: Rows, penalty: str) -> Array:
     """
     factor, f = spec.training.factor, np.zeros(len(rows.y))
     if spec.fit_intercept:
-        flat = Regression(rows.X[:, :0], rows.y, loss=spec.loss, sample_weight=rows.weights)
+        flat = Regression(
+            rows.X[:, :0], _target(spec.loss, rows), loss=spec.loss, sample_weight=rows.weights
+        )
         f += best_fit(flat._spec, Settings()).frame.centre[-1]
     design = factor.matrix(centred=spec.fit_intercept)[:, :-1] / spec.scales
     lengths = np.linalg.norm(design, axis=0)
     varies = lengths > 1e-12 * factor.weight**0.5 * np.abs(factor.mean[:-1]) / spec.scales
-    step = 1e-6 * np.sqrt(np.average((rows.y - f) ** 2, weights=rows.weights))
+    misses = 1.0 + 0 * f if isinstance(spec.loss, Poisson) else rows.y - f  # its f has no unit
+    step = 1e-6 * np.sqrt(np.average(misses**2, weights=rows.weights))
     if not (varies.any() and step and factor.deviations()[-1]):
         raise DataError(f"y or every feature is constant, so there is no {penalty} to choose.")
     slopes = (spec.loss.value(f + step, rows.y) - spec.loss.value(f - step, rows.y)) / (2 * step)
@@ -152,12 +156,20 @@ def _default_grid(spec: Specification, rows: Rows, penalty: str) -> Array:
 
 def _held_out(rows: Rows, out: Any, penalty: str, values: Array, options: dict[str, Any]) -> Array:
     """For each weight, the mean loss on the rows `out` of the model fitted to the others."""
-    spec = Regression(rows.X[~out], rows.y[~out], sample_weight=rows.weights[~out], **options)._spec
+    y = _target(options.get("loss", "squared"), rows)
+    # A fold with no minimum of its own has one under any penalty.
+    held = {**options, penalty: values[0]}
+    spec = Regression(rows.X[~out], y[~out], sample_weight=rows.weights[~out], **held)._spec
     share = spec.training.factor.weight / rows.weights.sum()
     specs = [_penalised(spec, penalty, value, share) for value in values]
     fits = np.array([best_fit(each, Settings()).frame.centre for each in specs])
     losses = [spec.loss.value(f, rows.y[out]) for f in fits[:, :-1] @ rows.X[out].T + fits[:, -1:]]
     return np.asarray(np.average(losses, axis=1, weights=rows.weights[out]))
+
+
+def _target(loss: Any, rows: Rows) -> Array:
+    """y as a Regression takes it."""
+    return np.exp(rows.y) if isinstance(find_loss(loss), Poisson) else rows.y
 
 
 def _penalised(spec: Specification, penalty: str, value: float, share: float) -> Specification:

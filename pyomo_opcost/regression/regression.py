@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +10,15 @@ import numpy as np
 import pandas as pd
 
 from pyomo_opcost.arrays import Array
-from pyomo_opcost.errors import DataError
-from pyomo_opcost.regression.losses import Loss, find_loss
-from pyomo_opcost.regression.training import Training, read_training
+from pyomo_opcost.errors import DataError, UnboundedError
+from pyomo_opcost.regression.factor import Factor
+from pyomo_opcost.regression.links import LINKS, Link
+from pyomo_opcost.regression.losses import Loss, Poisson, find_loss
+from pyomo_opcost.regression.training import Columns, Training, read_training
 from pyomo_opcost.results import Fit
-from pyomo_opcost.tables.data import number
+from pyomo_opcost.tables.data import Table, in_pandas, number
+from pyomo_opcost.tables.encoding import Encoder
+from pyomo_opcost.tables.limits import check_design
 
 
 class Regression:
@@ -23,6 +27,9 @@ class Regression:
     `ridge` weighs ‖β‖₂², `lasso` weighs ‖β‖₁, and `radius` keeps ‖β‖₂ ≤ radius. None of them
     touches the intercept. With `standardize` they apply to the coefficients of features scaled to
     unit standard deviation; coefficients are still reported in the features' own units.
+
+    A text or categorical column becomes a 0-1 feature `column=level` for each level but the first.
+    Under loss="poisson", y holds counts, and the default link of a Prediction is "exp".
 
     For squared loss X and y may be Dask collections, or X alone may yield chunks (X, y) or
     (X, y, weights). The data are read here, once.
@@ -47,17 +54,43 @@ class Regression:
             radius = number("radius", radius, 0, strict=True)
         elif not loss.convex:
             raise DataError(f"The {loss.name} loss needs `radius`, from which its bounds follow.")
-        training = read_training(X, y, sample_weight, loss)
+        columns = Columns(bool(fit_intercept))
+        training = read_training(X, y, sample_weight, loss, columns)
         if not (training.features or fit_intercept):
             raise DataError(
                 "X has no column and there is no intercept, so there is nothing to fit."
             )
         deviations = training.factor.deviations()[:-1]
-        varies = deviations > 1e-12 * np.abs(training.factor.mean[:-1])
+        varies = deviations > 1e-15 * np.abs(training.factor.mean[:-1])
         scales = np.where(varies & bool(standardize), deviations, 1.0)
+        link = LINKS["exp"] if isinstance(loss, Poisson) else None
         self._spec = Specification(
-            training, loss, ridge, lasso, radius, bool(fit_intercept), scales
+            training,
+            loss,
+            ridge,
+            lasso,
+            radius,
+            bool(fit_intercept),
+            scales,
+            columns.encoding,
+            link,
         )
+        _refuse_endless_fall(self._spec)
+
+    @staticmethod
+    def from_sklearn(estimator: Any, X: Any, y: Any, *, sample_weight: Any = None) -> Regression:
+        """A fitted linear estimator of scikit-learn, or a Pipeline that ends in one.
+
+        X, y and `sample_weight` are what it was fitted on. Its transforms apply to `X_new`, its
+        loss and penalty are translated, and nominal predictions equal its `predict`, or for a
+        classifier the second column of `predict_proba`. Raises DataError for any other estimator,
+        and for one that is not the best fit to these rows.
+        """
+        from pyomo_opcost.regression.from_sklearn import read_sklearn  # which builds on this file
+
+        regression = Regression.__new__(Regression)
+        regression._spec = read_sklearn(estimator, X, y, sample_weight)
+        return regression
 
     @property
     def ridge(self) -> float:
@@ -92,6 +125,11 @@ class Specification:
     fit_intercept: bool
     scales: Array
     """The penalties and the ball see scales·β."""
+    encoding: Encoder | None = None
+    link: Link | None = None
+    """The one that predictions take unless the user names another."""
+    shift: Array | None = None
+    """What the user's coefficients are above these, where another library fitted them."""
 
     @property
     def features(self) -> list[Hashable]:
@@ -113,17 +151,70 @@ class Specification:
         penalties = self.ridge * float(beta @ beta) + self.lasso * float(np.abs(beta).sum())
         return self.data_loss(coefficients) + penalties
 
+    def table(self, name: str, X: Any, columns: Sequence[Hashable]) -> Table:
+        try:
+            X = X if self.encoding is None else self.encoding.apply(in_pandas(X))
+        except DataError as error:
+            raise DataError(f"{name}: {error}") from error
+        table = Table.of(name, X, columns)
+        check_design("predictions", len(table), len(columns) + 1)
+        return table
+
+    def design(self, name: str, X: Any) -> tuple[Table, Array, Array]:
+        """The checked table, and the rows and offset with f = rows·coefficients + offset."""
+        table = self.table(name, X, self.features)
+        rows = np.column_stack([table.values(), np.ones(len(table))])
+        return table, rows, np.zeros(len(rows)) if self.shift is None else rows @ self.shift
+
+    def typical_size(self, rows: Array, offset: Array, link: Link | None) -> Array:
+        """That of y, through the link."""
+        factor = self.training.factor
+        size = np.hypot(factor.mean[-1:], factor.deviations()[-1:])
+        if link is not None and link.name == "exp":  # where the sign of f matters
+            size = factor.mean[-1:]
+        return size if link is None else link.value(size)
+
+    def reported(self) -> tuple[list[Hashable], Array, Array]:
+        """The user's features, and their coefficients as matrix·coefficients + shift.
+
+        An intercept, if there is one, is a further row.
+        """
+        count = len(self.features) + self.fit_intercept
+        shift = np.zeros(count) if self.shift is None else self.shift[:count]
+        return self.features, np.eye(count, len(self.features) + 1), shift
+
     def fit(self, coefficients: Array) -> Fit:
-        coef = pd.Series(coefficients[:-1] + 0.0, self.features, name="coef")
-        return Fit(coef, float(coefficients[-1]) + 0.0, self.training.classes)
+        values = coefficients + (0.0 if self.shift is None else self.shift)
+        coef = pd.Series(values[:-1], self.features, name="coef")
+        return Fit(coef, float(values[-1]), self.training.classes, self.encoding, self.link)
 
     def training_score(self, fit: Fit) -> float:
         """The weighted r² on the training rows, or the weighted accuracy of a classifier."""
-        rows, factor = self.training.rows, self.training.factor
-        if rows is not None and self.loss.classification:
-            return float(
-                np.average((fit.predict(rows.X) > 0) == (rows.y > 0), weights=rows.weights)
-            )
+        rows = self.training.rows
+        if rows is None or not (self.loss.classification or self.link):
+            return self.r2(self.training.factor, fit)
+        f = rows.X @ fit.coef.to_numpy() + fit.intercept
+        if self.loss.classification:
+            return float(np.average((f > 0) == (rows.y > 0), weights=rows.weights))
+        counts = np.exp(rows.y)
+        spread = rows.weights @ (counts - np.average(counts, weights=rows.weights)) ** 2
+        return 1 - float(rows.weights @ (counts - np.exp(f)) ** 2 / spread) if spread else np.nan
+
+    @staticmethod
+    def r2(factor: Factor, fit: Fit) -> float:
         spread = float(np.sum(factor.centred[:, -1] ** 2))
         residuals = factor.residuals(np.append(fit.coef.to_numpy(), fit.intercept))
         return 1 - float(residuals @ residuals) / spread if spread else float("nan")
+
+
+def _refuse_endless_fall(spec: Specification) -> None:
+    rows = spec.training.rows
+    if not isinstance(spec.loss, Poisson) or rows is None:
+        return
+    unheld = rows.X[:, :0] if spec.ridge or spec.lasso or spec.radius else rows.X
+    design = np.column_stack([unheld, np.full(len(unheld), float(spec.fit_intercept))])
+    if not spec.loss.has_minimum(design, rows.y):
+        raise UnboundedError(
+            "Every count is 0 in some group of rows that the features can single out, so the "
+            "poisson loss has no minimum. Merge that group with another, or add `ridge`."
+        )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,10 +12,12 @@ import pandas as pd
 
 from pyomo_opcost.arrays import Array, typical
 from pyomo_opcost.errors import DataError
+from pyomo_opcost.regression.estimate import Estimate
+from pyomo_opcost.regression.from_statsmodels import FROM_DRAWS, is_statsmodels, read_statsmodels
 from pyomo_opcost.regression.links import LINKS, Link
 from pyomo_opcost.regression.regression import Regression, Specification
-from pyomo_opcost.tables.data import Table
-from pyomo_opcost.tables.limits import check_design
+from pyomo_opcost.tables.data import Table, is_default
+from pyomo_opcost.tables.encoding import places_of
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,8 @@ class Source:
     rows: Array
     offset: Array
     link: Link | None
-    errors: Array | None = None
-    """Past errors: a row for each occasion, and a column for each entry."""
+    errors: Any = None
+    """Past errors: a DataFrame with a row for each occasion, whose columns are matched by label."""
 
     def take(self, order: list[int]) -> Source:
         return replace(
@@ -37,29 +41,80 @@ class Source:
             index=None if self.index is None else self.index[order],
             rows=self.rows[order],
             offset=self.offset[order],
-            errors=None if self.errors is None else self.errors[:, order],
         )
 
     def sizes(self) -> Array:
-        """The typical size of each entry: that of y, through the link."""
-        factor = self.spec.training.factor
-        size = np.hypot(factor.mean[-1:], factor.deviations()[-1:])
-        size = size if self.link is None else self.link.value(size)
-        return np.full(len(self.rows), typical(size))
+        """The typical size of each entry."""
+        size = typical(self.spec.typical_size(self.rows, self.offset, self.link))
+        return np.full(len(self.rows), size)
 
 
 def read_source(
     param: str, regression: Any, X_new: Any, link: str | None, errors: Any, *, scalar: bool | None
 ) -> Source:
     """`scalar` says whether the Param holds one number, and is None if that is not yet known."""
-    if not isinstance(regression, Regression):
-        raise DataError(f"`regression` must be a Regression, not {type(regression).__name__}.")
+    spec, name = specification_of(regression), f"X_new for {param}"
     if link is not None and link not in LINKS:
         raise DataError(f"There is no link {link!r}. Choose from {', '.join(LINKS)}.")
-    if scalar and np.ndim(X_new) == 1:
-        X_new = X_new.to_frame().T if isinstance(X_new, pd.Series) else [X_new]
-    table = Table.of(f"X_new for {param}", X_new, regression._spec.features)
-    check_design("predictions", len(table), table.frame.shape[1] + 1)
-    rows = np.column_stack([table.values(), np.ones(len(table))])
-    chosen = LINKS[link] if link else None
-    return Source(table.name, regression._spec, table.index, rows, np.zeros(len(rows)), chosen)
+    if X_new is None and isinstance(regression, Estimate):
+        name, labels = f"the Estimate for {param}", regression._labels
+        index = None if is_default(labels) else labels
+        root, offset = regression._spec.root, regression._spec.centre
+        rows = np.column_stack([root, np.zeros(len(root))])
+    elif X_new is None:
+        raise DataError(f"Pass X_new: the features of a row for each index of {param}.")
+    else:
+        table, rows, offset = spec.design(name, _as_table(X_new, scalar))
+        index = table.index
+    chosen = LINKS[link] if link else spec.link
+    if is_statsmodels(regression) and spec.link not in (None, chosen):
+        raise DataError(f"The fit for {param} has its own link. Leave link={link!r} out.")
+    past = None if errors is None else _read_errors(param, errors, name, index, len(rows))
+    return Source(name, spec, index, rows, offset, chosen, past)
+
+
+def specification_of(regression: Any) -> Specification:
+    if isinstance(regression, Regression | Estimate):
+        return regression._spec
+    if is_statsmodels(regression):
+        return read_statsmodels(regression)
+    raise DataError(
+        "`regression` must be a Regression, an Estimate or a fitted statsmodels result, not "
+        f"{type(regression).__name__}. For a linear estimator of scikit-learn, pass "
+        f"oc.Regression.from_sklearn(estimator, X, y). {FROM_DRAWS}"
+    )
+
+
+def _as_table(X_new: Any, scalar: bool | None) -> Any:
+    """One row may come without its second dimension."""
+    if isinstance(X_new, Mapping):
+        return pd.DataFrame(X_new if any(map(np.ndim, X_new.values())) else [X_new])
+    if scalar is False or np.ndim(X_new) != 1:
+        return X_new
+    return X_new.to_frame().T.infer_objects() if isinstance(X_new, pd.Series) else [X_new]
+
+
+def _has_labels(index: pd.Index[Any] | None) -> bool:
+    return index is not None and not is_default(index)
+
+
+def _read_errors(
+    param: str, errors: Any, name: str, index: pd.Index[Any] | None, count: int
+) -> pd.DataFrame:
+    what = f"errors for {param}"
+    if count == 1 and np.ndim(errors) == 1:
+        errors = pd.Series(errors).to_frame().set_axis(pd.RangeIndex(1), axis=1)
+    table = Table.of(what, errors)
+    frame = pd.DataFrame(table.values(), table.frame.index, table.frame.columns, copy=True)
+    if not len(frame):
+        raise DataError(f"The {what} have no row. Give one for each past occasion.")
+    if index is not None and _has_labels(index) and count > 1:
+        places = places_of(name, index, f"the columns of {what}", frame.columns)
+        frame = frame.iloc[:, places].set_axis(index, axis=1)
+    elif frame.shape[1] != count:
+        raise DataError(
+            f"The {what} need a column for each of its {count} entries, but have {frame.shape[1]}."
+        )
+    with suppress(TypeError):  # so that Params with the same occasions list them alike
+        frame = frame.sort_index(kind="stable")
+    return frame

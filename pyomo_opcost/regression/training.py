@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,14 +12,19 @@ import pandas as pd
 from pyomo_opcost.arrays import Array
 from pyomo_opcost.errors import DataError, listing
 from pyomo_opcost.regression.factor import Factor
-from pyomo_opcost.regression.losses import Loss, Squared
-from pyomo_opcost.tables.data import Table, column, numeric_column
+from pyomo_opcost.regression.leverage import Leverage
+from pyomo_opcost.regression.losses import Loss, Poisson, Squared
+from pyomo_opcost.regression.outcomes import MOST_RESIDUALS
+from pyomo_opcost.tables.data import Table, column, in_pandas, numeric_column
+from pyomo_opcost.tables.encoding import Encoding
 from pyomo_opcost.tables.limits import MOST_KEPT_ENTRIES, check_width, within_limit
+
+Block: TypeAlias = tuple[Array, Array, Array | None]
 
 
 @dataclass(frozen=True)
 class Rows:
-    """A private copy of the rows with a positive weight. Classes are coded −1 and +1."""
+    """A private copy of the rows with a positive weight. y is coded as the loss takes it."""
 
     X: Array
     y: Array
@@ -33,16 +38,49 @@ class Training:
     rows: Rows | None
     """None for squared loss, which needs only the factor."""
     classes: tuple[Any, Any] | None = None
+    leverage: Leverage | None = None
+    """None for rows that came in chunks, as it takes a second pass."""
+    residuals: Array | None = None
+    """A sample of those of least squares, if there was that second pass."""
 
 
-def read_training(X: Any, y: Any, sample_weight: Any, loss: Loss) -> Training:
-    features: list[Hashable] = []
+@dataclass
+class Columns:
+    """The features, which the first chunk settles and later ones must match."""
+
+    fit_intercept: bool
+    chunked: bool = False
+    features: list[Hashable] = field(default_factory=list)
+    encoding: Encoding | None = None
+
+    def table(self, X: Any) -> Table:
+        X = in_pandas(X)
+        if not self.features:
+            self.encoding = Encoding.of(X, declared=self.chunked)
+        if self.encoding is not None:
+            # The intercept stands for each category's first level. With none, one keeps it.
+            bases = self.encoding.bases()[not self.fit_intercept :]
+            check_width(sum(len(levels) - 1 for levels in self.encoding.categories.values()))
+            X = self.encoding.apply(X).drop(columns=bases)
+        table = Table.of("X", X, self.features or None)
+        check_width(table.frame.shape[1])
+        self.features = self.features or list(table.frame.columns)
+        return table
+
+
+def read_training(X: Any, y: Any, sample_weight: Any, loss: Loss, columns: Columns) -> Training:
+    columns.chunked = _is_chunked(X, y)
     if isinstance(loss, Squared):
-        factor = Factor.of(_blocks(_chunks(X, y, sample_weight), features))
-        return Training(features, factor, None)
-    if _is_chunked(X, y):
+        chunks: Iterable[Any] = (_checked(columns, *c) for c in _chunks(X, y, sample_weight))
+        chunks = chunks if columns.chunked else list(chunks)
+        factor = Factor.of(_blocks(chunks))
+        training = Training(columns.features, factor, None)
+        if columns.chunked:
+            return training
+        return _surveyed(training, _blocks(chunks), columns.fit_intercept)
+    if columns.chunked:
         raise DataError("Only squared loss can be fitted from chunks. Load the rows into memory.")
-    table = _features(X, features)
+    table = columns.table(X)
     what, cure = f"Under the {loss.name} loss, the number of", "Use a sample of the rows, or"
     within_limit(f"{what} rows", len(table), loss.most_rows, f"{cure} a convex loss like 'hinge'")
     within_limit(
@@ -55,9 +93,36 @@ def read_training(X: Any, y: Any, sample_weight: Any, loss: Loss) -> Training:
         target, classes = _signs(column("y", y, table)[keep])
     else:
         target = numeric_column("y", y, table)[keep]
+    start = target
+    if isinstance(loss, Poisson):
+        if np.any(target < 0):
+            negative = listing(table.frame.index[keep][target < 0])
+            raise DataError(f"The poisson loss needs counts, but y is negative at row {negative}.")
+        # The search for the best fit starts from least squares, for which no count may be 0.
+        start, target = np.log(target + (target.mean() / 10 or 1.0)), loss.coded(target)
     rows = Rows(table.values()[keep], target, weights[keep])
-    factor = Factor.of([(rows.X, rows.y, rows.weights)] if keep.any() else [])
-    return Training(features, factor, rows, classes)
+    blocks = [(rows.X, start, rows.weights)] if keep.any() else []
+    training = Training(columns.features, Factor.of(blocks), rows, classes)
+    return replace(_surveyed(training, blocks, columns.fit_intercept), residuals=None)
+
+
+def _surveyed(training: Training, blocks: Iterable[Block], fit_intercept: bool) -> Training:
+    """With what the factor cannot tell: the greatest leverage, and a sample of the residuals."""
+    factor, random, residuals = training.factor, np.random.default_rng(0), []
+    root = factor.matrix(centred=False)
+    level = np.append(np.zeros(len(root) - 1), factor.weight**0.5)
+    design = np.column_stack([root[:, :-1], level])[:, : root.shape[1] - 1 + fit_intercept]
+    leverage = Leverage.of(design)
+    coefficients = leverage.inverse @ ((design @ leverage.inverse).T @ root[:, -1])
+    for X, y, weights in blocks:
+        rows = np.column_stack([X, np.ones(len(X))]) if fit_intercept else X
+        if weights is not None:
+            rows, y = rows[weights > 0], y[weights > 0]
+        leverage = leverage.including(rows)
+        count = -(-len(y) * min(MOST_RESIDUALS, factor.rows) // factor.rows)
+        some = random.choice(len(y), count, replace=False)
+        residuals.append(y[some] - rows[some] @ coefficients)
+    return replace(training, leverage=leverage, residuals=np.sort(np.concatenate(residuals)))
 
 
 def _is_chunked(X: Any, y: Any) -> bool:
@@ -87,22 +152,17 @@ def _chunks(X: Any, y: Any, sample_weight: Any) -> Iterator[tuple[Any, ...]]:
             yield (*chunk, None)[:3]
 
 
-def _blocks(
-    chunks: Iterable[tuple[Any, ...]], features: list[Hashable]
-) -> Iterator[tuple[Array, Array, Array | None]]:
-    for X, y, sample_weight in chunks:
-        table = _features(X, features)
-        target, weights = numeric_column("y", y, table), _weights(sample_weight, table)
+def _checked(
+    columns: Columns, X: Any, y: Any, sample_weight: Any
+) -> tuple[Table, Array, Array | None]:
+    table = columns.table(X)
+    return table, numeric_column("y", y, table), _weights(sample_weight, table)
+
+
+def _blocks(chunks: Iterable[tuple[Table, Array, Array | None]]) -> Iterator[Block]:
+    for table, target, weights in chunks:
         for rows in table.blocks():
             yield table.values(rows), target[rows], None if weights is None else weights[rows]
-
-
-def _features(X: Any, features: list[Hashable]) -> Table:
-    """The first chunk fills `features`, and later ones must match it."""
-    table = Table.of("X", X, features or None)
-    check_width(table.frame.shape[1])
-    features[:] = features or list(table.frame.columns)
-    return table
 
 
 def _weights(sample_weight: Any, table: Table) -> Array | None:

@@ -49,7 +49,7 @@ class Table:
     @staticmethod
     def of(name: str, source: Any, columns: Sequence[Hashable] | None = None) -> Table:
         """`columns` are picked by name from a DataFrame, and must fit an array's width."""
-        source = _in_pandas(source)
+        source = in_pandas(source)
         labelled = isinstance(source, pd.DataFrame)
         frame = source if labelled else pd.DataFrame(_two_dimensional(name, source), copy=False)
         if frame.columns.has_duplicates:
@@ -86,12 +86,12 @@ class Table:
 
 def column(name: str, source: Any, table: Table) -> pd.Series[Any]:
     """One value for each row of `table`, in its order, with none missing."""
-    source = _in_pandas(source)
+    source = in_pandas(source)
     if isinstance(source, pd.DataFrame) and source.shape[1] == 1:
         source = source.iloc[:, 0]
     labels = source.index if isinstance(source, pd.Series) else None
     if labels is None:
-        values = _array(name, source)
+        values = dense(name, source)
         values = values[:, 0] if values.shape[1:] == (1,) else values
         if values.ndim != 1:
             raise DataError(f"{name} must be one column, but has shape {values.shape}.")
@@ -133,7 +133,7 @@ def match_rows(
                     "Give each row its own label."
                 )
             return labels.get_indexer(wanted)
-        if count != other_count or not (_is_default(wanted) or _is_default(labels)):
+        if count != other_count or not (is_default(wanted) or is_default(labels)):
             sides = [(first, missing), (second, extra)]
             only = [f"only {side} has {listing(map(repr, x))}" for side, x in sides if len(x)]
             raise DataError(
@@ -145,11 +145,11 @@ def match_rows(
     return None
 
 
-def _is_default(index: pd.Index[Any]) -> bool:
+def is_default(index: pd.Index[Any]) -> bool:
     return isinstance(index, pd.RangeIndex) and index.start == 0 and index.step == 1
 
 
-def _in_pandas(source: Any) -> Any:
+def in_pandas(source: Any) -> Any:
     """Another library's table keeps its labels, which NumPy would drop."""
     if isinstance(source, pd.DataFrame | pd.Series):
         return source
@@ -161,7 +161,7 @@ def _in_pandas(source: Any) -> Any:
     return source
 
 
-def _array(name: str, source: Any) -> Any:
+def dense(name: str, source: Any) -> Any:
     if sparse.issparse(source):
         what = f"The number of entries of the sparse {name}, zeros included,"
         within_limit(what, math.prod(source.shape), MOST_DENSE_ENTRIES, "Pass it in chunks of rows")
@@ -175,7 +175,7 @@ def _array(name: str, source: Any) -> Any:
 
 
 def _two_dimensional(name: str, source: Any) -> Any:
-    array = _array(name, source)
+    array = dense(name, source)
     if array.ndim != 2:
         raise DataError(
             f"{name} must be a table of rows and columns, but has shape {array.shape}. For one "
@@ -209,6 +209,7 @@ def _numeric(name: str, frame: pd.DataFrame) -> pd.DataFrame:
     if text and len(frame):
         raise DataError(
             f"Column {listing(map(repr, text))} of {name} is not numeric. Convert it with "
-            "pandas.to_numeric, encode it with pandas.get_dummies, or drop it."
+            "pandas.to_numeric, or drop it. If it holds the levels of a feature, mark it with "
+            ".astype('category')."
         )
     return frame

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
+import numpy as np
 import pandas as pd
 
+from pyomo_opcost.arrays import Indices
 from pyomo_opcost.errors import DataError, listing
+from pyomo_opcost.tables.data import dense, is_default
+from pyomo_opcost.tables.limits import MOST_FEATURES, within_limit
+
+_NUMBER_AS_TEXT = r"[\s$€£+-]*[\d.,]*\d[\d.,\s]*(?:[eE][+-]?\d+)?[\s%€]*"
 
 
 def label_text(label: Any) -> str:
@@ -26,12 +32,98 @@ def spelling(label: Any) -> str:
     return re.sub(r"^(-?[0-9]+)\.0$", r"\1", unicodedata.normalize("NFC", label_text(label)))
 
 
+def places_of(
+    first: str, wanted: pd.Index[Any], second: str, labels: pd.Index[Any], *, spare: bool = False
+) -> Indices:
+    """Where each wanted label lies among `labels`, which may have some to `spare`.
+
+    A file's header holds text, so labels match by their spelling.
+    """
+    keys, found = (
+        [tuple(map(spelling, each if isinstance(each, tuple) else [each])) for each in side]
+        for side in (wanted, labels)
+    )
+    places = {key: place for place, key in enumerate(found)}
+    if len(places) < len(found):
+        twice = (label for k, label in enumerate(labels) if places[found[k]] != k)
+        raise DataError(f"The label {listing(twice)} repeats in {second}. Keep one of each.")
+    missing = [label for label, key in zip(wanted, keys, strict=True) if key not in places]
+    if not missing and (spare or len(wanted) == len(labels)):
+        return np.array([places[key] for key in keys], np.intp)
+    if len(wanted) == len(labels) and (is_default(wanted) or is_default(labels)):
+        return np.arange(len(wanted))
+    extra = labels.delete([places[key] for key in keys if key in places])
+    sides = (("lack", missing), ("have the extra", list(extra)))
+    faults = " and ".join(f"{verb} {listing(map(repr, some))}" for verb, some in sides if some)
+    raise DataError(f"The labels differ: beside {first}, {second} {faults}.")
+
+
+class Encoder(Protocol):
+    def apply(self, X: Any) -> Any:
+        """A table that holds the features, with a row for each row of X."""
+
+
+@dataclass(frozen=True)
+class Constant:
+    """Adds the intercept's column where it is absent, as add_constant skips it for a single row."""
+
+    name: Hashable
+    place: int | None
+    width: int
+    positional: list[Hashable] | None = None
+    """The columns' names, if the fit had none of the user's."""
+
+    def apply(self, X: Any) -> Any:
+        labelled = isinstance(X, pd.DataFrame)
+        if labelled and self.positional is None:
+            return (
+                X
+                if self.name in X
+                else pd.concat([X, pd.Series(1.0, X.index, name=self.name)], axis=1)
+            )
+        values = dense("X", X)
+        if self.place is not None and values.shape[1:] == (self.width - 1,):
+            values = np.insert(values, self.place, 1, axis=1)
+        if values.shape[1:] != (self.width,):
+            raise DataError(f"The fit has {self.width} columns, but the shape is {np.shape(X)}.")
+        if labelled:
+            return pd.DataFrame(values, X.index, self.positional)
+        return values
+
+
 @dataclass(frozen=True)
 class Encoding:
     categories: Mapping[str, Sequence[str]]
     """The levels of each category column. A level becomes the 0-1 column `column=level`."""
     fills: Mapping[str, float]
     """What stands in for a missing value, by column."""
+
+    @staticmethod
+    def of(X: Any, *, declared: bool) -> Encoding | None:
+        """For the text and categorical columns. With `declared`, a level needs no row in X."""
+        if not isinstance(X, pd.DataFrame) or X.columns.has_duplicates:
+            return None
+        categories: dict[Any, list[str]] = {}
+        for name in X.columns[[dtype.kind == "O" for dtype in X.dtypes]]:
+            values = X[name]
+            if isinstance(values.dtype, pd.CategoricalDtype):
+                levels = (
+                    values if declared else values.cat.remove_unused_categories()
+                ).cat.categories
+            elif _is_text(values):
+                levels = pd.Index(sorted(values.dropna().unique()))
+            else:
+                continue
+            what = f"The number of levels of column {name!r}"
+            within_limit(what, len(levels), MOST_FEATURES, "Drop it, or merge its rare levels")
+            categories[name] = list(dict.fromkeys(map(spelling, levels)))
+        return Encoding(categories, {}) if categories else None
+
+    def bases(self) -> list[str]:
+        """The column of each category's first level."""
+        return [
+            f"{name}={level}" for name, levels in self.categories.items() for level in levels[:1]
+        ]
 
     def apply(self, X: Any) -> Any:
         if not isinstance(X, pd.DataFrame):
@@ -46,8 +138,21 @@ class Encoding:
         return pd.concat([numbers, pd.DataFrame(indicators, index=X.index)], axis=1)
 
 
+def _is_text(values: pd.Series[Any]) -> bool:
+    """Numbers that were read as text, perhaps for one "n/a" among them, are not levels."""
+    if pd.api.types.infer_dtype(values, skipna=True) != "string" or not values.notna().any():
+        return False
+    counts = values.value_counts()
+    return bool(counts[counts.index.str.fullmatch(_NUMBER_AS_TEXT)].sum() <= counts.sum() / 2)
+
+
 def _places(values: pd.Series[Any], levels: Sequence[str]) -> Any:
-    places = pd.Index(levels).get_indexer(pd.Index(values.map(spelling)))
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    places = pd.Index(levels).get_indexer(pd.Index([spelling(each) for each in distinct]))[codes]
+    if len(gaps := values.index[values.isna() & (places < 0)]):
+        raise DataError(
+            f"Column {values.name!r} is missing at row {listing(gaps)}. Drop or fill those rows."
+        )
     if len(unknown := values[places < 0]):
         raise DataError(
             f"Column {values.name!r} holds {listing(map(repr, unknown))}, which the training rows "

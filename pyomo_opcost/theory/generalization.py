@@ -19,6 +19,7 @@ from pyomo_opcost.analysis.call import Options
 from pyomo_opcost.arrays import INF, Array, norm
 from pyomo_opcost.errors import DataError, InfeasibleError, UnsupportedModelError
 from pyomo_opcost.problem import Problem
+from pyomo_opcost.regression.covariance import Covariance
 from pyomo_opcost.regression.losses import LOSSES, Huber, Loss, Quantile, Ramp
 from pyomo_opcost.regression.regression import Specification
 from pyomo_opcost.results import Printable
@@ -152,6 +153,11 @@ def _only_regression(problem: Problem) -> Specification:
         raise UnsupportedModelError(
             f"The bound is for one regression, not {len(others) + 1}. Build a Problem for each, "
             "with the other Params fixed."
+        )
+    if isinstance(spec, Covariance):
+        raise UnsupportedModelError(
+            "The bound is about a loss on training rows, which a statsmodels fit or an Estimate "
+            "does not bring. Declare the forecast as Regression(X, y)."
         )
     if spec.training.factor.weighted:
         raise UnsupportedModelError(

@@ -7,6 +7,7 @@ from pyomo_opcost.regression.losses.exponential import Exponential
 from pyomo_opcost.regression.losses.hinge import Hinge
 from pyomo_opcost.regression.losses.huber import Huber
 from pyomo_opcost.regression.losses.logistic import Logistic
+from pyomo_opcost.regression.losses.poisson import Poisson
 from pyomo_opcost.regression.losses.quantile import Quantile
 from pyomo_opcost.regression.losses.ramp import Ramp
 from pyomo_opcost.regression.losses.squared import Squared
@@ -17,6 +18,7 @@ __all__ = [
     "Huber",
     "Loss",
     "PiecewiseLinearLoss",
+    "Poisson",
     "Quantile",
     "Ramp",
     "Sample",
@@ -29,14 +31,16 @@ LOSSES: dict[str, Loss] = {
     loss.name: loss
     for loss in (Squared(), Absolute(), Logistic(), Hinge(), Exponential(), Ramp(), ZeroOne())
 }
+"""Those that take any y and need no link."""
+_NAMED = LOSSES | {"poisson": Poisson()}
 
 
 def find_loss(loss: object) -> Loss:
     if isinstance(loss, Loss):
         return loss
-    if isinstance(loss, str) and loss in LOSSES:
-        return LOSSES[loss]
+    if isinstance(loss, str) and loss in _NAMED:
+        return _NAMED[loss]
     raise DataError(
-        f"There is no loss {loss!r}. Choose from {', '.join(map(repr, LOSSES))}, Quantile(tau) and "
+        f"There is no loss {loss!r}. Choose from {', '.join(map(repr, _NAMED))}, Quantile(tau) and "
         "Huber(delta), or pass an instance of a subclass of SmoothLoss or PiecewiseLinearLoss."
     )

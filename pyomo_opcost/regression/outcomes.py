@@ -1,0 +1,74 @@
+"""How one outcome scatters around its forecast."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+import numpy as np
+
+from pyomo_opcost.arrays import Array
+from pyomo_opcost.regression.links import Link
+
+MOST_RESIDUALS = 10_000  # a sample of this size stands for any more
+
+
+class Scatter(Enum):
+    """The values say where simulated noise comes from."""
+
+    ADDED = "resampled residuals"
+    NORMAL = "normal errors"
+    SCALED = "resampled Pearson residuals"
+    POISSON = "Poisson counts"
+    SPREAD = "negative binomial counts"
+    BINARY = "yes-or-no events"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """An outcome with the mean μ has the variance linear·μ + scale·μ^power."""
+
+    scatter: Scatter | None
+    linear: float = 0.0
+    scale: float = 0.0
+    power: float = 0.0
+    residuals: Array = field(default_factory=lambda: np.zeros(0))
+    """Of f if they are added, and otherwise in units of √(μ^power)."""
+
+    def variance(self, mean: Array) -> Array:
+        return self.linear * mean + self.scale * mean**self.power
+
+    def variance_of_f(self, f: Array, link: Link | None) -> Array:
+        """One observation tells as much as a measurement of f with this variance."""
+        if link is None:
+            return self.variance(f)
+        return self.variance(link.value(f)) / link.slope(f) ** 2
+
+    def draw(self, f: Array, link: Link | None, random: np.random.Generator) -> Array:
+        """One independent outcome for each entry of f."""
+        added = self.scatter in (Scatter.ADDED, Scatter.NORMAL)
+        f = f + random.choice(self.residuals, f.shape) if added else f
+        mean = f if link is None else link.value(f)
+        if added:
+            return mean
+        if self.scatter is Scatter.BINARY:
+            return np.asarray(random.random(f.shape) < mean, float)
+        mean = np.maximum(mean, 0.0) if self.linear or self.power else mean
+        if self.scatter is Scatter.SCALED:
+            drawn = mean + mean ** (self.power / 2) * random.choice(self.residuals, f.shape)
+            return np.asarray(np.maximum(drawn, 0.0) if self.power else drawn)
+        if self.scatter is Scatter.SPREAD:  # a Poisson count around a gamma rate
+            spread = self.linear - 1 + self.scale * mean ** (self.power - 1)
+            mean = random.gamma(np.divide(mean, spread, out=0 * mean, where=mean > 0), spread)
+        return np.asarray(random.poisson(mean), float)
+
+
+COUNTS = Outcome(Scatter.POISSON, linear=1.0)
+EVENTS = Outcome(Scatter.BINARY, linear=1.0, scale=-1.0, power=2.0)
+
+
+def thinned(residuals: Array) -> Array:
+    """At most `MOST_RESIDUALS` of them, at evenly spaced ranks."""
+    count = min(len(residuals), MOST_RESIDUALS)
+    ranks = (np.arange(count) + 0.5) * len(residuals) / count
+    return np.asarray(np.sort(residuals)[ranks.astype(int)])
