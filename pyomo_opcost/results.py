@@ -21,6 +21,11 @@ __all__ = ["CostRange", "Explanation", "Fit", "Printable", "Result", "Status", "
 
 Values: TypeAlias = "dict[str, pd.Series[float] | float]"
 
+OPTIMUM = "This is the optimum, with the plan chosen anew for each model and no noise of the day."
+ONE_PLAN = "This is the value of one fixed plan, with no noise of the day."
+WORST_CASE = "This is one plan's worst case over the good models, with no noise of the day."
+"""Three quantities that are easily confused, so each printed answer says which it is."""
+
 _MOST_SHOWN = 6
 
 
@@ -127,6 +132,8 @@ class Result(Printable):
     doubt: float | None = None
     """For an end of a range: |bound − policy_value| ÷ |policy_value − the nominal value|."""
     _proof: tuple[tuple[str, float, float], ...] | None = None
+    _quantity: str | None = None
+    """What `policy_value` is, in a sentence, where `question` does not settle it."""
 
     @property
     def proof(self) -> pd.DataFrame:
@@ -165,6 +172,9 @@ class Result(Printable):
             raise DataError(f"There are {len(self.fits)} regressions. Use result.fits[i].coef.")
         return self.fits[0]
 
+    def _meaning(self) -> str:
+        return self._quantity or (WORST_CASE if self.question.startswith("Robust") else OPTIMUM)
+
     def _rows(self) -> list[tuple[str, str]]:
         rise = self.loss - self.least_loss
         # Rounding is no rise, and a perfect fit has no share to speak of.
@@ -179,6 +189,7 @@ class Result(Printable):
             *((name, _summary(values)) for name, values in self.policy.items()),
             *([("ties with", others)] if ties else []),
             ("method", f"{self.method} on {self.solver}, {self.seconds:.2f} s"),
+            ("meaning", self._meaning()),
             *(("note", note) for note in self.notes),
         ]
 
@@ -205,15 +216,17 @@ class CostRange(Printable):
     nominal: Result
     pessimistic: Result
     loss_slack: float
+    """For an interval, whose ends may differ in it, the larger."""
+    _level: float | None = None
 
     @property
     def low(self) -> float:
-        """V is proved to be at least this, for every good model."""
+        """V is proved to be at least this, for every good model. An interval's lower limit."""
         return min(self.optimistic.bound, self.pessimistic.bound)
 
     @property
     def high(self) -> float:
-        """V is proved to be at most this, for every good model."""
+        """V is proved to be at most this, for every good model. An interval's upper limit."""
         return max(self.optimistic.bound, self.pessimistic.bound)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -238,8 +251,12 @@ class CostRange(Printable):
             table = table.drop(columns="gap")
         notes = dict.fromkeys(self.optimistic.notes + self.nominal.notes + self.pessimistic.notes)
         title = f"Over all models whose loss is within {self.loss_slack:.6g} of the least:"
-        limits = f"Proved: the best policy's value lies from {self.low:.7g} to {self.high:.7g}"
-        return title, table, [limits, *notes]
+        limits = f"from {self.low:.7g} to {self.high:.7g}"
+        if self._level is None:
+            proved = f"Proved: the best policy's value lies {limits}"
+            return title, table, [proved, self.nominal._meaning(), *notes]
+        title = f"{100 * self._level:.6g}% interval for the value under the true model: {limits}"
+        return title, table.drop(columns="loss"), [self.nominal._meaning(), *notes]
 
     def __str__(self) -> str:
         title, table, notes = self._parts()

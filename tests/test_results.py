@@ -43,6 +43,13 @@ def test_a_result_prints_its_value_loss_and_policy():
     assert repr(result) == str(result)
 
 
+def test_each_answer_names_its_quantity():
+    problem = offers()[1]
+    assert "This is the optimum" in str(problem.solve())
+    assert "This is the optimum" in problem.cost_range(loss_slack=4)._repr_html_()
+    assert "This is one plan's worst case" in str(problem.robust(loss_slack=4))
+
+
 def test_a_tie_is_shown():
     assert "1 other policy" in str(offers()[1].solve("pessimistic", 100))
 
