@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pyomo_opcost.analysis.simulation import Simulation
 from pyomo_opcost.analysis.sweep import Sweep
 from pyomo_opcost.display.plots import plot_cost_ranges
 from pyomo_opcost.errors import (
@@ -63,6 +64,7 @@ __all__ = [
     "Regression",
     "RegressionCV",
     "Result",
+    "Simulation",
     "SmoothLoss",
     "SolverError",
     "Status",

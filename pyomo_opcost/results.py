@@ -237,6 +237,12 @@ class CostRange(Printable):
                 state[name] = replace(end, doubt=doubt_of(end.bound, end.policy_value, nominal))
         vars(self).update(state)
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Those of the three Results, each once."""
+        parts = (self.optimistic, self.nominal, self.pessimistic)
+        return tuple(dict.fromkeys(note for part in parts for note in part.notes))
+
     def to_frame(self) -> pd.DataFrame:
         """A row for each end, and one for the best fit."""
         ends = {end: getattr(self, end) for end in ("optimistic", "nominal", "pessimistic")}
@@ -249,14 +255,13 @@ class CostRange(Printable):
         table = self.to_frame()
         if (table["status"] == Status.OPTIMAL).all():
             table = table.drop(columns="gap")
-        notes = dict.fromkeys(self.optimistic.notes + self.nominal.notes + self.pessimistic.notes)
         title = f"Over all models whose loss is within {self.loss_slack:.6g} of the least:"
         limits = f"from {self.low:.7g} to {self.high:.7g}"
         if self._level is None:
             proved = f"Proved: the best policy's value lies {limits}"
-            return title, table, [proved, self.nominal._meaning(), *notes]
+            return title, table, [proved, self.nominal._meaning(), *self.notes]
         title = f"{100 * self._level:.6g}% interval for the value under the true model: {limits}"
-        return title, table.drop(columns="loss"), [self.nominal._meaning(), *notes]
+        return title, table.drop(columns="loss"), [self.nominal._meaning(), *self.notes]
 
     def __str__(self) -> str:
         title, table, notes = self._parts()

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from pyomo_opcost.analysis.call import Call, bias_of
 from pyomo_opcost.analysis.report import Warned
 from pyomo_opcost.analysis.solve import answer, sequential
-from pyomo_opcost.analysis.standard_errors import in_standard_errors, probability
+from pyomo_opcost.analysis.standard_errors import in_standard_errors, outside_the_data, probability
 from pyomo_opcost.engine import Run, advance_all, choices
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.formulations import OPTIMISTIC, PESSIMISTIC, Goal
@@ -45,25 +46,38 @@ def slack_of(
 
 
 def cost_range(call: Call, slack: float, doubt: float | None) -> CostRange:
-    evaluator, settings = call.evaluator, call.settings
-    goals = [Goal.end(side, slack) for side in (OPTIMISTIC, PESSIMISTIC)]
+    return between(call, [slack, slack], doubt)
+
+
+def between(
+    call: Call, slacks: Sequence[float], doubt: float | None, notes: Sequence[str] = ()
+) -> CostRange:
+    """The optimistic and the pessimistic end, each at its own slack. Both carry the notes."""
+    evaluator = call.evaluator
+    goals = [Goal.end(*pair) for pair in zip((OPTIMISTIC, PESSIMISTIC), slacks, strict=True)]
     # An end's gap is its doubt, less the noise that a gap forgives.
     gap = 0.0 if doubt is None else number("doubt", doubt, 0) - 2 * FORGIVEN
     # A method that suits one end rarely suits the other, so it need only fit one of them.
     fits = [call.method in [m.name for m in choices(evaluator.instance, goal)] for goal in goals]
     names = [call.method if fit or not any(fits) else None for fit in fits]
     runs = [call.prepare(goal, name, gap) for goal, name in zip(goals, names, strict=True)]
+    require_nominal(call)
+    advance_all(sorted(runs, key=lambda run: not evaluator.structure.is_convex(run.goal.side)))
+    nominal = sequential(call, watched=False)
+    notes = [*notes, *outside_the_data(call.declaration)]
+    ends = [_end(call, run, name, [*notes]) for run, name in zip(runs, names, strict=True)]
+    return CostRange(ends[0], nominal, ends[1], max(slacks))
+
+
+def require_nominal(call: Call) -> None:
+    evaluator, settings = call.evaluator, call.settings
     with settings.clock.share(settings.seconds_left / 2), suppress(OutOfTimeError):
         evaluator.require_policy(evaluator.nominal)  # a hard policy may not starve the ends
     evaluator.require_policy(evaluator.nominal)
-    advance_all(sorted(runs, key=lambda run: not evaluator.structure.is_convex(run.goal.side)))
-    nominal = sequential(call, watched=False)
-    ends = [_end(call, run, name) for run, name in zip(runs, names, strict=True)]
-    return CostRange(ends[0], nominal, ends[1], slack)
 
 
-def _end(call: Call, run: Run, name: str | None) -> Result:
-    bias, point, notes = bias_of(run.goal.side), run.point, list[str]()
+def _end(call: Call, run: Run, name: str | None, notes: list[str]) -> Result:
+    bias, point = bias_of(run.goal.side), run.point
     if name != call.method:
         notes.append(f"method={call.method!r} does not fit the {bias} end, which took the default.")
     if point is not None and not point.finite:

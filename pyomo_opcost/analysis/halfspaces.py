@@ -40,6 +40,7 @@ from pyomo_opcost.tolerances import CANCELLED, ROUNDING, TIE
 
 _CONVEX_LINKS = ("square", "softplus", "exp")
 _MOST_LISTED = 4096
+_FARTHEST_EXPONENT = 10.0
 _PATIENCE = 100
 """How many probes in a row may find nothing new."""
 
@@ -186,6 +187,14 @@ class _Collector:
         is_rhs = policy.cell is Cell.RHS
         return PolicySolver(elastic(policy, policy.predicted_rows) if is_rhs else recession(policy))
 
+    def _tamed(self, f: Array) -> Array:
+        """A tangent holds wherever it is taken, so take none where the exp link would overflow."""
+        f = f.copy()
+        for place, link in self._space.links:
+            if link.curvature == INF:
+                f[place] = np.minimum(f[place], self._space.origin[place] + _FARTHEST_EXPONENT)
+        return f
+
     def _linked(self, f: Array) -> Array:
         predictions = f.copy()
         for place, link in self._space.links:
@@ -195,7 +204,7 @@ class _Collector:
     def _probe(self, f: Array) -> None:
         """Add the piece of W, or the wall, that is highest where the regressions' values are f."""
         policy, side, settings = self._policy, self._goal.side, self._settings.with_grace()
-        predictions = self._linked(f)
+        predictions = self._linked(f := self._tamed(f))
         decision = first = self._solver.solve(predictions, settings)
         if side * first.value == INF and (policy.row_slope.nnz or policy.cost_slope.nnz):
             decision = self._wall_solver.solve(predictions, settings)
@@ -231,8 +240,8 @@ class _Collector:
         """Where the ray through f meets the target, if it does: a tangent there is tight."""
 
         def excess(t: float) -> float:
-            return piece(self._linked(t * f)) - level
+            return piece(self._linked(self._tamed(t * f))) - level
 
-        return (
-            f * float(brentq(excess, 0, 1e3, xtol=ROUNDING)) if excess(0) < 0 < excess(1e3) else f
-        )
+        if not excess(0) < 0 < excess(1e3):
+            return f
+        return self._tamed(f * float(brentq(excess, 0, 1e3, xtol=ROUNDING)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -35,7 +36,7 @@ def samplings(call: Call, what: str) -> list[Sampling]:
     return found
 
 
-def joint_root(found: list[Sampling]) -> Array:
+def joint_root(found: Sequence[Sampling]) -> Array:
     """z = root·u, for all the regressions side by side."""
     return np.asarray(block_diag(*(each.root for each in found)))
 
@@ -73,7 +74,7 @@ def in_standard_errors(call: Call, what: str) -> list[Sampling]:
     return samplings(call, what)
 
 
-def independence(found: list[Sampling]) -> list[str]:
+def independence(found: Sequence[Sampling]) -> list[str]:
     note = (
         f"The {len(found)} regressions are each measured in their own standard errors, and their "
         "errors are taken as independent."

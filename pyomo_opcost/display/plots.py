@@ -10,6 +10,7 @@ import pandas as pd
 
 from pyomo_opcost.errors import DataError, OpCostError
 from pyomo_opcost.results import CostRange, Status
+from pyomo_opcost.tolerances import TIE
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -76,6 +77,28 @@ def plot_cost_ranges(ranges: Iterable[CostRange], ax: Axes | None = None) -> Axe
     _shade(ax, slack, np.array(edges))
     ax.set_ylabel(_VALUE)
     _finish(ax, "loss slack, % of the least loss" if relative else "loss slack")
+    return ax
+
+
+def plot_simulation(
+    values: pd.Series[float], nominal: float, quantiles: pd.Series[float], ax: Axes | None
+) -> Axes:
+    """A histogram of the finite values. The legend counts the others."""
+    ax = _new_axes(1, (6.4, 4.0))[0] if ax is None else ax
+    finite = values[np.isfinite(values)].to_numpy()
+    lost = len(values) - len(finite)
+    label = f"draws, and {lost:,} with no finite value" if lost else "draws"
+    # Values that differ only by rounding cannot be split into bins.
+    steady = not len(finite) or np.ptp(finite) <= TIE * np.abs(finite).max()
+    half = 0.01 * abs(centre := finite[0] if len(finite) else nominal) or 0.5
+    bins: Any = [centre - half, centre + half] if steady else min(round(len(finite) ** 0.5) + 1, 60)
+    ax.hist(finite, bins, color="0.75", label=label)
+    ax.axvline(nominal, color="0.2", linestyle="--", linewidth=1, label="best fit")
+    for (share, value), colour in zip(quantiles.items(), ("C0", "C3"), strict=True):
+        if np.isfinite(value):
+            ax.axvline(value, color=colour, label=f"{share:.0%} quantile")
+    ax.set_ylabel("draws")
+    _finish(ax, "value")
     return ax
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from pyomo_opcost.arrays import Array
+from pyomo_opcost.arrays import Array, typical
 from pyomo_opcost.errors import DataError, UnboundedError
 from pyomo_opcost.regression.factor import Factor
 from pyomo_opcost.regression.links import LINKS, Link
@@ -130,6 +130,8 @@ class Specification:
     """The one that predictions take unless the user names another."""
     shift: Array | None = None
     """What the user's coefficients are above these, where another library fitted them."""
+    baseline: ClassVar[float] = 0.0
+    """The part of the factor's sum of squares that is no part of the loss."""
 
     @property
     def features(self) -> list[Hashable]:
@@ -168,8 +170,10 @@ class Specification:
 
     def typical_size(self, rows: Array, offset: Array, link: Link | None) -> Array:
         """That of y, through the link."""
-        factor = self.training.factor
+        factor, kept = self.training.factor, self.training.rows
         size = np.hypot(factor.mean[-1:], factor.deviations()[-1:])
+        if kept is not None:  # a robust loss ignores an outlier, and so must its scale
+            size = np.array([typical(kept.y)])
         if link is not None and link.name == "exp":  # where the sign of f matters
             size = factor.mean[-1:]
         return size if link is None else link.value(size)

@@ -64,7 +64,7 @@ def read_source(
     elif X_new is None:
         raise DataError(f"Pass X_new: the features of a row for each index of {param}.")
     else:
-        table, rows, offset = spec.design(name, _as_table(X_new, scalar))
+        table, rows, offset = spec.design(name, as_table(X_new, scalar))
         index = table.index
     chosen = LINKS[link] if link else spec.link
     if is_statsmodels(regression) and spec.link not in (None, chosen):
@@ -85,7 +85,7 @@ def specification_of(regression: Any) -> Specification:
     )
 
 
-def _as_table(X_new: Any, scalar: bool | None) -> Any:
+def as_table(X_new: Any, scalar: bool | None) -> Any:
     """One row may come without its second dimension."""
     if isinstance(X_new, Mapping):
         return pd.DataFrame(X_new if any(map(np.ndim, X_new.values())) else [X_new])

@@ -17,6 +17,8 @@ class Poisson(SmoothLoss):
     Rows hold y = ln n, so that as for every other loss y is the f at which the loss is least.
     """
 
+    unimodal = True
+
     @staticmethod
     def coded(counts: Array) -> Array:
         return np.log(counts, out=np.full(len(counts), _LOG_OF_ZERO), where=counts > 0)

@@ -1,0 +1,93 @@
+"""What `simulate` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from pyomo_opcost.display.plots import plot_simulation
+from pyomo_opcost.errors import DataError
+from pyomo_opcost.results import Printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_SHOWN = (0.05, 0.25, 0.5, 0.75, 0.95)
+
+
+@dataclass(eq=False, repr=False)
+class Simulation(Printable):
+    """The value of the best policy, or of one plan, over many draws."""
+
+    values: pd.Series[float]
+    """By draw. It is infinitely bad where no policy is feasible."""
+    decisions: pd.DataFrame
+    """By (`variable`, `index`): `nominal`, the `low` and `high` over the draws that have a best
+    policy, and the share of those in which it `changed`."""
+    nominal: float
+    """The value at the fitted predictions."""
+    notes: tuple[str, ...]
+    _sense: int = 1
+    _quantity: str = ""
+    _regret: pd.Series[float] | Callable[[], pd.Series[float]] | None = field(default=None)
+
+    @property
+    def infeasible(self) -> float:
+        """The share of the draws in which no policy is feasible."""
+        return float((self._sense * self.values == np.inf).mean())
+
+    @property
+    def regret(self) -> pd.Series[float] | None:
+        """With a plan: what knowing each draw would have saved. Otherwise None.
+
+        It takes a solve of the whole model for each draw, so it is computed on first use, under
+        the call's own options and a time limit of its own.
+        """
+        if callable(self._regret):
+            self._regret = self._regret()
+        return self._regret
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_regret": self.regret}
+
+    def quantile(self, q: Any) -> Any:
+        """A float, or a Series for several q. Infeasible draws count, so it can be infinite."""
+        shares = np.asarray(q)
+        if (
+            shares.dtype.kind not in "iuf"
+            or shares.ndim > 1
+            or not np.all(abs(shares - 0.5) <= 0.5)
+        ):
+            raise DataError(f"q must be a number from 0 to 1, or a list of them, not {q!r}.")
+        ranks, ordered = shares * (len(self.values) - 1), np.sort(self.values.to_numpy())
+        low, high = ordered[np.floor(ranks).astype(int)], ordered[np.ceil(ranks).astype(int)]
+        better, worse = (low, high)[:: self._sense]
+        with np.errstate(invalid="ignore"):
+            between = np.where(np.isinf(better), better, low + ranks % 1 * (high - low))
+        found = np.where(np.isinf(worse), worse, between)
+        return pd.Series(found, shares, name="value") if shares.ndim else float(found)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each draw: `value`, `feasible`, and with a plan `regret`."""
+        table = self.values.to_frame().assign(feasible=self._sense * self.values < np.inf)
+        return table if self.regret is None else table.assign(regret=self.regret)
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """A histogram of the values, with the nominal one and the 5% and 95% quantiles."""
+        return plot_simulation(self.values, self.nominal, self.quantile([0.05, 0.95]), ax)
+
+    def __str__(self) -> str:
+        changed = self.decisions["changed"]
+        rows = {
+            "nominal": f"{self.nominal:.7g}",
+            **{f"{q:.0%} quantile": f"{v:.7g}" for q, v in self.quantile(_SHOWN).items()},
+            "infeasible": f"{100 * self.infeasible:.3g}% of the draws",
+            "firm": f"{(changed == 0).sum():,} of {len(changed):,} variables never change",
+        }
+        lines = [f"  {name:<12}  {text}" for name, text in rows.items()]
+        title = f"The value over {len(self.values):,} draws:"
+        return "\n".join([title, *lines, self._quantity, *self.notes])
