@@ -154,7 +154,7 @@ def _from_builder(
     finally:
         progress.close()
     policy = form.policy(sizes)
-    names = [(name, list(index)) for name, index in builder.indices.items()]
+    names = [(builder.key(name), list(index)) for name, index in builder.indices.items()]
     owners = np.repeat(list(sources), [len(source.rows) for source in parts])
     for name in set(sources) - set(owners[policy.used]):
         raise DataError(

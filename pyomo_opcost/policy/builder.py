@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,7 +12,6 @@ from typing import Any
 import cloudpickle
 import numpy as np
 import pandas as pd
-from pyomo.common.log import LoggingIntercept
 from scipy import sparse
 
 from pyomo_opcost.arrays import Array, Indices, Sparse
@@ -74,16 +75,21 @@ class Builder:
         except Exception as error:
             raise BuildError(f"{self.name} raised {type(error).__name__}: {error}") from error
 
+    def key(self, keyword: str) -> str:
+        """A Result's name for a forecast, which cannot be that of a variable."""
+        return self.key(keyword + "_forecast") if keyword in self.directory else keyword
+
     def write(self, values: Mapping[str, Mapping[Hashable, float]], block: Any = None) -> None:
         if block is None:
             raise DataError(
                 f"{self.name} makes a new model for each forecast, so there is none to load into. "
                 "Call to_model(), or load(model) to set the variables of a model of yours."
             )
-        self.directory.write({k: v for k, v in values.items() if k not in self.indices}, block)
+        self.directory.write({k: v for k, v in values.items() if k in self.directory}, block)
 
     def new_model(self, values: Mapping[str, Mapping[Hashable, float]]) -> Any:
-        model = self.model(np.array([v for name in self.indices for v in values[name].values()]))
+        forecasts = [values[self.key(keyword)].values() for keyword in self.indices]
+        model = self.model(np.array([value for forecast in forecasts for value in forecast]))
         self.write(values, model)
         return model
 
@@ -165,7 +171,7 @@ class LinearForm:
 def probe(builder: Builder, origin: Array, sizes: Array, tick: Callable[[int], None]) -> LinearForm:
     """How the model's numbers follow the predictions near `origin`. `tick` hears of each build."""
     reader = Reader(builder.model(origin))
-    builder.directory = reader.directory.detached()
+    builder.directory = reader.directory.of({name for name, _ in reader.statement.columns})
     nothing = np.zeros((2, 0), np.intp), sparse.csr_array((0, len(origin)))
     form = LinearForm(builder, Figures.of(reader.statement), origin, *nothing)
 
@@ -210,5 +216,13 @@ def _first_move(change: Callable[[Array], Sparse], steps: Array) -> tuple[Array,
 @contextmanager
 def _quietly() -> Iterator[None]:
     """Pyomo logs each failure to build, also at a forecast that only we asked for."""
-    with LoggingIntercept(module="pyomo.core"):
+    ours = threading.get_ident()
+
+    def others(record: logging.LogRecord) -> bool:
+        return record.thread != ours
+
+    logging.getLogger("pyomo.core").addFilter(others)
+    try:
         yield
+    finally:
+        logging.getLogger("pyomo.core").removeFilter(others)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
-from copy import copy
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import pyomo.environ as pyo
@@ -90,9 +89,14 @@ class Directory:
         """Format version 1 knew no References."""
         vars(self).update({"_members": {}, **state})
 
-    def detached(self) -> Directory:
-        """The names alone, which keep no model alive."""
-        return copy(self)
+    def __contains__(self, name: str) -> bool:
+        return name in self._paths
+
+    def of(self, names: Iterable[str]) -> Directory:
+        """These names alone, which keep no model alive."""
+        part = Directory(None)
+        part._paths = {name: self._paths[name] for name in names}
+        return part
 
     def predicted(self, param: Any, indices: Sequence[Hashable]) -> str:
         """The name of a predicted Param. A Reference that no block holds takes its members'."""

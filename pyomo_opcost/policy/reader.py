@@ -12,6 +12,7 @@ import pyomo.environ as pyo
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.errors import DataError, InfeasibleError, UnsupportedModelError
 from pyomo_opcost.policy.components import Directory, check_components, the_objective
+from pyomo_opcost.policy.frozen import refuse_frozen
 from pyomo_opcost.policy.policy import Policy
 from pyomo_opcost.policy.statement import Statement
 from pyomo_opcost.policy.terms import (
@@ -35,6 +36,7 @@ def read_block(
     order. `sizes` holds a typical magnitude for each prediction.
     """
     reader = Reader(block, predicted)
+    refuse_frozen(block, reader.expander)
     for param in reader.expander.unseen():
         raise DataError(
             f"Param {param.name} appears in no active constraint, bound or objective of "

@@ -43,6 +43,7 @@ class Expander:
         self._numbers: dict[int, dict[Hashable, int]] = {}
         self._whole = {id(param) for param, _ in predicted}
         self._owners: list[Any] = []
+        homes = {}
         for param, indices in predicted:
             for index in indices:
                 home, place = param, index
@@ -52,6 +53,9 @@ class Expander:
                     raise DataError(f"Param {home.name} is named by two Predictions. Keep one.")
                 self._numbers[id(home)][place] = len(self._owners)
                 self._owners.append(param)
+                homes[id(home)] = home
+        self.homes = list(homes.values())
+        """The Params that hold predictions, with each Reference looked through."""
         self._columns: dict[int, int] = {}
         self.variables: list[Any] = []
         self._seen: set[int] = set()
