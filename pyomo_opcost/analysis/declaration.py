@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from pyomo_opcost.arrays import Array, norm
+from pyomo_opcost.analysis.plan import read_plan
+from pyomo_opcost.arrays import Array, Mask, norm
+from pyomo_opcost.errors import listing
 from pyomo_opcost.formulations import Instance
 from pyomo_opcost.policy import Policy
 from pyomo_opcost.policy.builder import LinearForm
+from pyomo_opcost.policy.stages import pinned
 from pyomo_opcost.policy.variants import without_constant
 from pyomo_opcost.regression import Box, Space
 from pyomo_opcost.regression.fitting import Fitting
@@ -36,6 +39,8 @@ class Declaration:
     """What was taken on trust in reading the model. Every answer repeats it."""
     form: LinearForm | None = None
     """For a model that is built anew for each forecast, what it was taken to be."""
+    recourse: Mask | None = None
+    """The variables that are chosen after the truth is known, if any are."""
     _confirmed: float = 0.0
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -71,6 +76,19 @@ class Declaration:
             for corner in (box.low, box.high):
                 self.form.confirm(corner, returned=False)
             self._confirmed = norm(z)
+
+    def with_plan(self, plan: Any) -> Declaration:
+        """The same, with the plan's variables fixed. See `Problem.with_plan`."""
+        return self.pinned(read_plan(self.policy, plan, self.recourse))
+
+    def pinned(self, plan: Array) -> Declaration:
+        """`plan` has a value for each variable to fix, and NaN for the others."""
+        names = (self.policy.columns[j][0] for j in np.flatnonzero(~np.isnan(plan)).tolist())
+        note = f"The plan fixes {listing(names)}."
+        if not np.isnan(plan).any():
+            note = "The plan fixes every variable. Those that adapt belong in Problem's `recourse`."
+        policy, assumptions = pinned(self.policy, plan), (*self.assumptions, note)
+        return replace(self, policy=policy, assumptions=assumptions, _fitted=None)
 
     def unfitted(self) -> Instance:
         """The same structure, around least squares, which takes no solver."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import time
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 import pyomo.environ as pyo
 
 from pyomo_opcost.analysis.declaration import Declaration
+from pyomo_opcost.analysis.plan import read_recourse
 from pyomo_opcost.arrays import Array
 from pyomo_opcost.clock import Clock
 from pyomo_opcost.display.progress import Progress
@@ -37,7 +39,9 @@ _ASSUMED = (
 )
 
 
-def declare(block: Any, predictions: Sequence[Prediction], data: Any = None) -> Declaration:
+def declare(
+    block: Any, predictions: Sequence[Prediction], data: Any = None, recourse: Any = None
+) -> Declaration:
     if not predictions or not all(isinstance(p, Prediction) for p in predictions):
         raise DataError(
             "Pass the block and then one or more Predictions, each as its own argument."
@@ -58,7 +62,7 @@ def declare(block: Any, predictions: Sequence[Prediction], data: Any = None) -> 
     else:
         declaration = _from_block(block, predictions)
     check_design("variables", len(declaration.policy.columns), width)
-    return declaration
+    return replace(declaration, recourse=read_recourse(declaration.policy, recourse, block))
 
 
 def _from_block(block: Any, predictions: Sequence[Prediction]) -> Declaration:

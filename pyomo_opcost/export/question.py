@@ -34,6 +34,14 @@ class Question:
         return Question(bias, c1, **own), options
 
     def program(self, call: Call) -> tuple[Program, str]:
+        """The program that answers it, and a description with what was assumed."""
+        program, text = self._program(call)
+        seen = (p for p in call.evaluator.pool.points.values() if p.finite)
+        if (farthest := max(seen, key=lambda point: point.rise, default=None)) is not None:
+            call.declaration.confirm(farthest.predictions, farthest.z)
+        return program, " ".join([text, *call.declaration.assumptions])
+
+    def _program(self, call: Call) -> tuple[Program, str]:
         slacks = (self.loss_slack, self.relative_slack, self.confidence)
         ranged = self.robust or slacks != (None, None, None)
         budgeted = (self.at_most, self.at_least) != (None, None)

@@ -124,7 +124,8 @@ class Directory:
         return self._names[id(component)]
 
     def label(self, data: Any) -> Label:
-        return self.name(data.parent_component()), data.index()
+        home = data.parent_component()
+        return self.name(home), None if home is data else data.index()
 
     def write(self, values: Mapping[str, Mapping[Hashable, float]], block: Any = None) -> None:
         """Set Params and unfixed Vars, or nothing at all if one of them cannot be set."""

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import pyomo.environ as pyo
@@ -124,7 +124,7 @@ def _mentions(function: Any) -> tuple[set[object], set[int]]:
         if isinstance(thing, partial):
             pending += [thing.func, *thing.args, *thing.keywords.values()]
         elif inspect.ismethod(thing):
-            pending += [thing.__func__, thing.__self__]
+            pending += [thing.__self__, thing.__func__]
         elif inspect.isfunction(thing) and not str(thing.__module__).startswith("pyomo."):
             own: set[object] = set()
             codes = [thing.__code__]
@@ -172,6 +172,21 @@ def _refuse_transformed(block: Any, expander: Expander) -> None:
         params = (p for e in expressions if e is not None for p in identify_mutable_parameters(e))
         return [p for p in params if isinstance(p, ParamData) and expander.number(p) is not None]
 
+    @cache
+    def placeholders() -> dict[float, Any]:
+        return {p(exception=False): p for home in expander.homes for p in home.sparse_values()}
+
+    def former_bounds(x: Any) -> list[Any]:
+        """gdp.hull overwrites them too. One that was set later shows only by its value."""
+        rule = x.parent_component()._rule_bounds
+        declared = [] if rule is None else list(rule(x.parent_block(), x.index()))
+        usual = {
+            None,
+            *x.domain.bounds(),
+            *(pyo.value(b, False) for b in declared if b is not None),
+        }
+        return [x.lower, x.upper, *declared, *map(placeholders().get, set(x.bounds) - usual)]
+
     for disjunct in block.component_data_objects(Disjunct, descend_into=(pyo.Block, Disjunct)):
         if (result := disjunct.transformation_block) is None:
             continue
@@ -179,11 +194,11 @@ def _refuse_transformed(block: Any, expander: Expander) -> None:
         for row in disjunct.component_data_objects(pyo.Constraint):
             if "_bigm_" in how and not _has_estimated_m(row):
                 continue
-            parts = [] if "_hull_" in how else [row.body if "_bigm_" in how else row.expr]
-            places = [(f"Constraint {row.name}", predicted(*parts))] + [
-                (f"a bound of Var {x.name}", predicted(x.lower, x.upper))
-                for x in identify_variables(row.expr, include_fixed=False)
-            ]
+            keeps_sides = "_bigm_" in how or "_hull_" in how
+            places = [(f"Constraint {row.name}", predicted(row.body if keeps_sides else row.expr))]
+            for x in identify_variables(row.expr, include_fixed=False):
+                bounds = former_bounds(x) if "_hull_" in how else [x.lower, x.upper]
+                places.append((f"a bound of Var {x.name}", predicted(*bounds)))
             for place, params in places:
                 if params:
                     raise UnsupportedModelError(

@@ -107,7 +107,7 @@ class Statement:
 
         integer = np.array(self.integer, bool)
         row_lower, row_upper = np.reshape(self.sides, (-1, 2)).astype(float).T.copy()
-        lower = np.where(integer, np.ceil(np.array(self.lower) - TIE), self.lower)
+        lower = np.where(integer, np.ceil(np.array(self.lower) - TIE) + 0.0, self.lower)
         upper = np.where(integer, np.floor(np.array(self.upper) + TIE), self.upper)
         _require_room("limits of", self.rows, row_lower, row_upper)
         _require_room("bounds of Var", self.columns, lower, upper)

@@ -48,7 +48,7 @@ class Expander:
             for index in indices:
                 home, place = param, index
                 if param.is_reference():
-                    home, place = param[index].parent_component(), param[index].index()
+                    home, place = param[index].parent_component(), _index(param[index])
                 if place in self._numbers.setdefault(id(home), {}):
                     raise DataError(f"Param {home.name} is named by two Predictions. Keep one.")
                 self._numbers[id(home)][place] = len(self._owners)
@@ -64,7 +64,8 @@ class Expander:
 
     def number(self, param: Any) -> int | None:
         """Which prediction one entry of a Param holds, if any."""
-        return self._numbers.get(id(param.parent_component()), {}).get(param.index())
+        numbers = self._numbers.get(id(param.parent_component()))
+        return None if numbers is None else numbers.get(_index(param))
 
     def unseen(self) -> list[Any]:
         """The predicted Params that have not appeared."""
@@ -121,9 +122,12 @@ class Expander:
                 self._seen.add(number)
                 return (NONE, number), 1.0
             if id(param := node.parent_component()) in self._whole:
-                raise NoForecastError(f"only Param {param.name} has {node.index()!r}")
+                raise NoForecastError(f"only Param {param.name} has {_index(node)!r}")
             self.constants.add(id(param))
-        value = pyo.value(node, exception=False)
+        try:
+            value = pyo.value(node, exception=False)
+        except ValueError:  # an immutable scalar Param raises all the same
+            value = None
         if value is None:
             raise NoValueError(f"{node.name} has no value")
         return CONSTANT, _number(value)
@@ -182,6 +186,11 @@ class Expander:
         if any(coef for key, coef in terms.items() if key != CONSTANT):
             raise NotBilinearError(whole)
         return terms.get(CONSTANT, 0.0)
+
+
+def _index(param: Any) -> Any:
+    """Pyomo fails to give the index of a scalar Param that has no value."""
+    return None if param.parent_component() is param else param.index()
 
 
 def _is_priced(weight: Any, variable: Any) -> bool:

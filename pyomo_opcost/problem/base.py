@@ -13,8 +13,10 @@ T = TypeVar("T")
 
 
 class Declared:
-    def __init__(self, block: Any, *predictions: Prediction, data: Any = None) -> None:
-        self._declaration = declare(block, predictions, data)
+    def __init__(
+        self, block: Any, *predictions: Prediction, data: Any = None, recourse: Any = None
+    ) -> None:
+        self._declaration = declare(block, predictions, data, recourse)
 
     def __repr__(self) -> str:
         policy, regressions = self._declaration.policy, len(self._declaration.specs)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Unpack
+from collections.abc import Mapping
+from copy import copy
+from typing import Any, Self, Unpack
 
 from pyomo_opcost.analysis import robust
 from pyomo_opcost.analysis.call import Options
@@ -13,6 +15,19 @@ from pyomo_opcost.results import Result
 
 
 class Plans(Declared):
+    def with_plan(self, plan: Result | Mapping[str, Any]) -> Self:
+        """A new Problem with the plan fixed, which answers every question about that plan.
+
+        A `Result` fixes the first stage: every variable that is not in `recourse`. A dict by
+        variable name, of Series, dicts or numbers, fixes just those entries.
+
+        Raises `DataError` for an unknown variable or index, a fraction in an integer variable, or
+        a plan that breaks a bound or a constraint whatever the forecast.
+        """
+        problem = copy(self)
+        problem._declaration = self._declaration.with_plan(plan)
+        return problem
+
     def robust(
         self,
         *,

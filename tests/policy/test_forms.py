@@ -213,8 +213,10 @@ def seller(where, transformation, **options):
     m = pyo.ConcreteModel()
     m.demand = pyo.Param(T, mutable=True, initialize=1)
     m.sell = pyo.Var(bounds=(0, m.demand[2] if where == "bound" else 100))
+    if where == "later":
+        m.sell.setub(m.demand[2])
     cap = {"bound": m.sell >= 0.5, "side": m.sell <= m.demand[2], "body": m.sell - m.demand[2] <= 0}
-    m.either = gdp.Disjunction(expr=[[m.sell <= 0], [cap[where]]])
+    m.either = gdp.Disjunction(expr=[[m.sell <= 0], [cap.get(where, cap["bound"])]])
     m.profit = pyo.Objective(expr=m.sell, sense=pyo.maximize)
     pyo.TransformationFactory(transformation).apply_to(m, **options)
     return m
@@ -222,10 +224,17 @@ def seller(where, transformation, **options):
 
 @pytest.mark.parametrize(
     ("where", "transformation"),
-    [("bound", "gdp.hull"), ("bound", "gdp.bigm"), ("body", "gdp.bigm")],
+    [
+        ("bound", "gdp.hull"),
+        ("bound", "gdp.bigm"),
+        ("body", "gdp.bigm"),
+        ("body", "gdp.hull"),
+        ("later", "gdp.hull"),
+        ("later", "gdp.bigm"),
+    ],
 )
 def test_a_transformation_that_froze_the_placeholder_is_refused(where, transformation):
-    with pytest.raises(oc.UnsupportedModelError, match=r"demand\[2\] is in.*(sell|either)"):
+    with pytest.raises(oc.UnsupportedModelError, match=r"demand\[\d\] is in.*(sell|either)"):
         oc.Problem(seller(where, transformation), DEMAND)
 
 
@@ -234,7 +243,6 @@ def test_a_transformation_that_froze_the_placeholder_is_refused(where, transform
     [
         ("side", "gdp.bigm", {}),
         ("side", "gdp.hull", {}),
-        ("body", "gdp.hull", {}),
         ("bound", "gdp.bigm", {"bigM": 100}),
         ("body", "gdp.bigm", {"bigM": 100}),
     ],
@@ -275,7 +283,7 @@ def test_a_forecast_may_cover_only_the_entries_in_use(kind, index):
 def test_a_learner_takes_costs_for_only_the_entries_in_use():
     m = roads(pyo.ConcreteModel(), list("abc"), list("abc"))
     costs = pd.DataFrame([[1.0, -2, 3], [2, -1, 4]], columns=pd.MultiIndex.from_tuples(LANES))
-    assert list(oc.regret(m, m.km, -costs, costs)) == pytest.approx([6, 7])
+    assert list(oc.regret(m, m.km, -costs, costs, per_instance=True)) == pytest.approx([6, 7])
 
 
 def sites(**options):
