@@ -41,6 +41,8 @@ class Declaration:
     """For a model that is built anew for each forecast, what it was taken to be."""
     recourse: Mask | None = None
     """The variables that are chosen after the truth is known, if any are."""
+    plan: Array | None = None
+    """What `with_plan` has fixed: a value for each such variable, and NaN for the others."""
     _confirmed: float = 0.0
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -88,7 +90,8 @@ class Declaration:
         if not np.isnan(plan).any():
             note = "The plan fixes every variable. Those that adapt belong in Problem's `recourse`."
         policy, assumptions = pinned(self.policy, plan), (*self.assumptions, note)
-        return replace(self, policy=policy, assumptions=assumptions, _fitted=None)
+        whole = plan if self.plan is None else np.fmax(plan, self.plan)
+        return replace(self, policy=policy, assumptions=assumptions, plan=whole, _fitted=None)
 
     def unfitted(self) -> Instance:
         """The same structure, around least squares, which takes no solver."""
