@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from pyomo_opcost.analysis.call import Call, bias_of
-from pyomo_opcost.analysis.report import Warned
+from pyomo_opcost.analysis.report import Warned, no_answer, report
 from pyomo_opcost.analysis.solve import answer, sequential
 from pyomo_opcost.analysis.standard_errors import in_standard_errors, outside_the_data, probability
+from pyomo_opcost.arrays import INF
 from pyomo_opcost.engine import Run, advance_all, choices
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.formulations import OPTIMISTIC, PESSIMISTIC, Goal
@@ -16,7 +18,7 @@ from pyomo_opcost.policy.diagnosis import conflict
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.regression.covariance import Covariance
 from pyomo_opcost.regression.sampling import Distance, sampling_of
-from pyomo_opcost.results import CostRange, Result
+from pyomo_opcost.results import ONE_PLAN, CostRange, Result
 from pyomo_opcost.tables.data import exactly_one, number
 from pyomo_opcost.tolerances import FORGIVEN
 
@@ -61,19 +63,52 @@ def between(
     fits = [call.method in [m.name for m in choices(evaluator.instance, goal)] for goal in goals]
     names = [call.method if fit or not any(fits) else None for fit in fits]
     runs = [call.prepare(goal, name, gap) for goal, name in zip(goals, names, strict=True)]
-    require_nominal(call)
+    feasible = require_nominal(call)
     advance_all(sorted(runs, key=lambda run: not evaluator.structure.is_convex(run.goal.side)))
-    nominal = sequential(call, watched=False)
+    nominal = sequential(call, watched=False) if feasible else _broken_plan(call)
     notes = [*notes, *outside_the_data(call.declaration)]
-    ends = [_end(call, run, name, [*notes]) for run, name in zip(runs, names, strict=True)]
-    return CostRange(ends[0], nominal, ends[1], max(slacks))
+    ends = [
+        _end(call, run, name, [*notes]) if feasible or run.point else _unmended(call, run, nominal)
+        for run, name in zip(runs, names, strict=True)
+    ]
+    parts = [ends[0], nominal, ends[1]]
+    if call.declaration.plan is not None:
+        parts = [replace(part, _quantity=ONE_PLAN) for part in parts]
+    return CostRange(parts[0], parts[1], parts[2], max(slacks))
 
 
-def require_nominal(call: Call) -> None:
+def require_nominal(call: Call) -> bool:
+    """Whether the best fit has a policy. Only a fixed plan may lack one: that is an answer."""
     evaluator, settings = call.evaluator, call.settings
     with settings.clock.share(settings.seconds_left / 2), suppress(OutOfTimeError):
-        evaluator.require_policy(evaluator.nominal)  # a hard policy may not starve the ends
-    evaluator.require_policy(evaluator.nominal)
+        _ = evaluator.nominal  # a hard policy may not starve the ends
+    if call.declaration.plan is None or evaluator.nominal.value < INF:
+        evaluator.require_policy(evaluator.nominal)
+    return evaluator.nominal.finite
+
+
+def _broken_plan(call: Call) -> Result:
+    """The best fit, as the witness that the plan leaves no feasible recourse."""
+    advance_all([run := call.prepare(Goal.end(PESSIMISTIC, 0.0), None)])
+    rows = conflict(call.evaluator.policy, call.evaluator.nominal.predictions, call.settings)
+    note = Warned(
+        f"The plan fails even at the fitted predictions, where these cannot all hold: {rows}."
+    )
+    return replace(
+        report(call, run, question="Sequential", c1=0.0, bias=None, notes=[note]), doubt=None
+    )
+
+
+def _unmended(call: Call, run: Run, nominal: Result) -> Result:
+    """The optimistic end of a broken plan, where no good model was found to mend it."""
+    if run.certificate.bound < INF:
+        raise no_answer(run)
+    question, note = _question(run), "The plan fails under every good model."
+    return replace(nominal, question=question, bias="optimistic", c1=None, doubt=0.0, notes=(note,))
+
+
+def _question(run: Run) -> str:
+    return f"{bias_of(run.goal.side).capitalize()} end, loss slack {run.goal.max_rise:.6g}"
 
 
 def _end(call: Call, run: Run, name: str | None, notes: list[str]) -> Result:
@@ -88,7 +123,7 @@ def _end(call: Call, run: Run, name: str | None, notes: list[str]) -> Result:
                 f"it these cannot all hold: {rows}."
             )
         )
-    return answer(call, run, f"{bias.capitalize()} end, loss slack {run.goal.max_rise:.6g}", notes)
+    return answer(call, run, _question(run), notes)
 
 
 def _confidence_slack(call: Call, confidence: float) -> float:

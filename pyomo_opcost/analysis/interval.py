@@ -15,6 +15,10 @@ from pyomo_opcost.tables.data import number
 
 _SCREENING_SHARE = 0.2  # of the time that is left
 _SCREENING_SECONDS = 5.0  # it only narrows one end, which is not worth a long wait
+_GIVEN_PLAN = (
+    "The plan is taken as given. If it narrowly beat its rivals under this same fit, its value is "
+    "flattered; cost_range(confidence=...) holds however the plan was chosen."
+)
 
 
 def interval(call: Call, level: float, doubt: float | None) -> CostRange:
@@ -33,6 +37,7 @@ def interval(call: Call, level: float, doubt: float | None) -> CostRange:
         f"The optimistic end is {better:.3g} standard errors from the fit, and the pessimistic "
         f"end {worse:.3g}.",
         *assumed(found, straightened),
+        *[_GIVEN_PLAN] * (call.declaration.plan is not None),
     ]
     ends = between(call, [found[0].scale * radius**2 for radius in (better, worse)], doubt, notes)
     return replace(ends, _level=level)

@@ -58,6 +58,7 @@ class Radii:
         )
         spent = self._distance.chance_above(far**2)
         shapeless = not (structure.has_pieces or structure.cell is Cell.RHS)
+        shapeless |= not self._evaluator.nominal.finite
         if shapeless or spent >= self._error / 2 or any(link.name == "square" for _, link in links):
             return dict.fromkeys(SIDES, self.scheffe)
         if structure.has_pieces:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 
 import numpy as np
@@ -10,6 +12,8 @@ import pandas as pd
 
 from pyomo_opcost.analysis.batches import solve_draws
 from pyomo_opcost.analysis.call import Call
+from pyomo_opcost.analysis.cost_range import require_nominal
+from pyomo_opcost.analysis.declaration import Declaration
 from pyomo_opcost.analysis.draws import draw
 from pyomo_opcost.analysis.drivers import label_index
 from pyomo_opcost.analysis.report import Warned
@@ -18,13 +22,13 @@ from pyomo_opcost.analysis.slopes import marginal_costs, policy_only
 from pyomo_opcost.analysis.standard_errors import independence, outside_the_data, samplings
 from pyomo_opcost.analysis.sweep import check_jobs
 from pyomo_opcost.arrays import INF, Array
-from pyomo_opcost.errors import DataError, listing
+from pyomo_opcost.errors import DataError, listing, warn
 from pyomo_opcost.policy.diagnosis import conflict
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.program import label_text
 from pyomo_opcost.results import ONE_PLAN, OPTIMUM
 from pyomo_opcost.tables.limits import MOST_KEPT_ENTRIES, within_limit
-from pyomo_opcost.tolerances import WHOLE
+from pyomo_opcost.tolerances import TIE, WHOLE
 
 _ON_THE_DAY = {
     False: "This is the value on the day, noise included, if the plan could wait for the outcome.",
@@ -38,6 +42,7 @@ class Solved:
     """The draws that were finished, in V's own units and sign."""
 
     values: Array
+    nominal: Array
     low: Array
     high: Array
     changes: Array
@@ -45,9 +50,9 @@ class Solved:
 
 
 def simulate(
-    call: Call, draws: int, noise: bool, seed: int, n_jobs: int, planned: bool
-) -> tuple[Simulation, Array]:
-    """The Simulation, and the predictions of its draws."""
+    call: Call, draws: int, noise: bool, seed: int, n_jobs: int, free: Declaration | None
+) -> Simulation:
+    """If the call's declaration has a plan fixed, `free` is the one to measure regret against."""
     for name, count, least in (("draws", draws, 1), ("seed", seed, 0)):
         if isinstance(count, bool) or not isinstance(count, Integral) or count < least:
             raise DataError(f"{name} must be a whole number of at least {least}, not {count!r}.")
@@ -60,17 +65,20 @@ def simulate(
     entries = int(draws) * max(len(space.origin), space.size)
     within_limit("Draws times predictions", entries, MOST_KEPT_ENTRIES, "Take fewer draws")
     z, predictions, sources = draw(space, found, int(draws), int(seed), bool(noise))
-    nominal = evaluator.require_policy(evaluator.nominal)
-    slope = space.pull_back(marginal_costs(evaluator), nominal.z)
+    feasible, planned = require_nominal(call), call.declaration.plan is not None
+    nominal, gradient = evaluator.nominal, marginal_costs(evaluator) if feasible else None
     solved = solve_all(call, predictions, n_jobs)
     count = len(solved.values)
-    if not noise:  # the tangent's part has the mean 0, so it only adds chance
+    if gradient is not None and not (noise or planned):
+        slope = space.pull_back(
+            gradient, nominal.z
+        )  # its part has the mean 0, and only adds chance
         solved.notes += _bias(
             policy.sense * (solved.values - nominal.value - z[:count] @ slope), z @ slope
         )
     notes = [
         *solved.notes,
-        *(f"The coefficients are drawn by {each.origin}." for each in found),
+        *(f"The coefficients vary as {each.origin} says." for each in found),
         *independence(found),
         *sources,
         *call.declaration.assumptions,
@@ -79,7 +87,7 @@ def simulate(
     best = int(np.isfinite(solved.values).sum())
     columns = {"low": solved.low, "high": solved.high, "changed": solved.changes / max(best, 1)}
     decisions = pd.DataFrame(
-        {"nominal": nominal.decision.x, **(columns if best else dict.fromkeys(columns, np.nan))},
+        {"nominal": solved.nominal, **(columns if best else dict.fromkeys(columns, np.nan))},
         label_index(policy.columns, "variable"),
     )
     simulation = Simulation(
@@ -90,24 +98,33 @@ def simulate(
         policy.sense,
         _ON_THE_DAY[planned] if noise else ONE_PLAN if planned else OPTIMUM,
     )
-    return simulation, predictions[:count]
+    if free is not None:
+        own = solved.values + evaluator.instance.constant
+        work = partial(_regret, own=own, predictions=predictions[:count], n_jobs=n_jobs)
+        simulation._regret = lambda: Call(free, call.options).perform(work)
+    return simulation
 
 
-def regret(call: Call, planned: Simulation, predictions: Array, n_jobs: int) -> pd.Series[float]:
-    """`call` is on the problem with no plan fixed. Where no policy is feasible, nothing is lost."""
-    evaluator = call.evaluator
+def _regret(call: Call, own: Array, predictions: Array, n_jobs: int) -> pd.Series[float]:
+    """`own` holds the plan's values. Where no policy at all is feasible, nothing is lost."""
     solved = solve_all(call, predictions, n_jobs)
-    best = solved.values + evaluator.instance.constant
-    own = evaluator.policy.sense * planned.values.to_numpy()[: len(best)]
-    losses = _by_draw(np.subtract(own, best, out=np.zeros(len(best)), where=own > best), "regret")
-    losses.attrs["notes"] = [note for note in solved.notes if isinstance(note, Warned)]
-    return losses
+    warn_of(solved.notes)
+    best, own = solved.values + call.evaluator.instance.constant, own[: len(solved.values)]
+    # Where the plan is best, the two solves differ by their rounding.
+    worse = own > best + TIE * np.where(np.isfinite(best), np.abs(solved.values), 0.0)
+    return _by_draw(np.subtract(own, best, out=np.zeros(len(best)), where=worse), "regret")
+
+
+def warn_of(notes: Iterable[str]) -> None:
+    for note in notes:
+        if isinstance(note, Warned):
+            warn(note)
 
 
 def solve_all(call: Call, predictions: Array, n_jobs: int) -> Solved:
     evaluator, policy = call.evaluator, call.evaluator.policy
-    x = evaluator.require_policy(evaluator.nominal).decision.x
-    assert x is not None
+    x = evaluator.nominal.decision.x
+    x = np.where(policy.lower == policy.upper, policy.lower, np.nan) if x is None else x
     low, high, changes = np.full(len(x), INF), np.full(len(x), -INF), np.zeros(len(x))
     # A continuous variable has changed once it passes what a solver's tolerance could do.
     noise = np.where(policy.integer, 0.5, WHOLE * policy.units.column)
@@ -116,7 +133,7 @@ def solve_all(call: Call, predictions: Array, n_jobs: int) -> Solved:
         parts.append(batch.values)
         low = np.minimum(low, batch.policies.min(axis=0, initial=INF))
         high = np.maximum(high, batch.policies.max(axis=0, initial=-INF))
-        changes += np.sum(np.abs(batch.policies - x) > noise, axis=0)
+        changes += np.sum(~(np.abs(batch.policies - x) <= noise), axis=0)
         unproved += batch.unproved
     values, notes = np.concatenate(parts), list[str]()
     if not len(values):
@@ -143,7 +160,7 @@ def solve_all(call: Call, predictions: Array, n_jobs: int) -> Solved:
         notes.append(
             Warned(f"In {np.sum(values == -INF):,} draws the objective improves without limit.")
         )
-    return Solved(values, low, high, changes, notes)
+    return Solved(values, x, low, high, changes, notes)
 
 
 def _why_infeasible(call: Call, number: int, predictions: Array) -> str:

@@ -7,9 +7,9 @@ from typing import Any, Unpack
 import pandas as pd
 
 from pyomo_opcost.analysis import cost_range, drivers, interval, simulate
-from pyomo_opcost.analysis.call import Options
+from pyomo_opcost.analysis.call import Call, Options
 from pyomo_opcost.analysis.cost_range import slack_of
-from pyomo_opcost.analysis.report import Warned, warn_about
+from pyomo_opcost.analysis.report import warn_about
 from pyomo_opcost.analysis.simulation import Simulation
 from pyomo_opcost.errors import warn
 from pyomo_opcost.problem.base import Declared
@@ -77,15 +77,12 @@ class ErrorBars(Declared):
 
         Raises DataError for a regression with no standard errors, and for `noise` with no source.
         """
-        if plan is not None:
-            raise NotImplementedError
-        found = self._perform(
-            _A_MINUTE | options,
-            lambda call: simulate.simulate(call, draws, noise, seed, n_jobs, False)[0],
+        free = None if plan is None else self._declaration
+        declaration = self._declaration if plan is None else self._declaration.with_plan(plan)
+        found = Call(declaration, _A_MINUTE | options).perform(
+            lambda call: simulate.simulate(call, draws, noise, seed, n_jobs, free)
         )
-        for note in found.notes:
-            if isinstance(note, Warned):
-                warn(note)
+        simulate.warn_of(found.notes)
         return found
 
     def drivers(self, **options: Unpack[Options]) -> pd.DataFrame:
