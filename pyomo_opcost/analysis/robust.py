@@ -8,14 +8,32 @@ from __future__ import annotations
 from pyomo_opcost.analysis.call import Call
 from pyomo_opcost.analysis.multiplier import matching_c1
 from pyomo_opcost.analysis.report import report
+from pyomo_opcost.analysis.safest import Safest
 from pyomo_opcost.engine import advance_all
+from pyomo_opcost.errors import InfeasibleError
 from pyomo_opcost.formulations import PESSIMISTIC, Goal
 from pyomo_opcost.policy import Cell
 from pyomo_opcost.results import Result
 from pyomo_opcost.tolerances import CONFLICT
 
+_RECOURSE = (
+    "If some variables are chosen after the truth is known, name them in Problem(..., recourse=)."
+)
+
 
 def robust(call: Call, slack: float) -> Result:
+    if call.declaration.recourse is not None:
+        (safest := Safest(call, slack)).search()
+        return safest.result()
+    try:
+        return _static(call, slack)
+    except InfeasibleError as error:
+        if call.evaluator.nominal.finite:
+            error.args = (f"{error} {_RECOURSE}",)
+        raise
+
+
+def _static(call: Call, slack: float) -> Result:
     evaluator, goal = call.evaluator, Goal.extreme(PESSIMISTIC, slack)
     run, adaptive, c1, notes = call.prepare(Goal.robust(slack), call.method), None, None, []
     evaluator.require_policy(evaluator.nominal)

@@ -5,13 +5,16 @@ A plan is a vector over the policy's variables, with NaN for each that it leaves
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from scipy import sparse
 
 from pyomo_opcost.arrays import INF, Array, Mask, Sparse
-from pyomo_opcost.policy.policy import Cross, Policy
+from pyomo_opcost.policy.policy import Cross, Policy, Units
+from pyomo_opcost.program import renamed
 from pyomo_opcost.tolerances import FEASIBLE
 
 
@@ -65,3 +68,61 @@ def _compact(matrix: Sparse) -> Sparse:
     matrix = sparse.csr_array(matrix, copy=True)
     matrix.eliminate_zeros()
     return matrix
+
+
+def extensive(policy: Policy, recourse: Mask, scenarios: Sequence[Array]) -> Policy:
+    """The plan whose greatest cost over these predictions is least, as one policy with none.
+
+        min t  s.t.  t ≥ cost(x, yₛ, ŷₛ)  and  (x, yₛ) is feasible at ŷₛ,  for each scenario s
+
+    Its variables are the first stage x, a copy yₛ of the recourse for each scenario, and t.
+    """
+    first, count, units = ~recourse, len(scenarios), policy.units
+    repeated = policy.predicted_rows | (np.diff(policy.matrix[:, recourse].indptr) > 0)
+    rows = [np.flatnonzero(repeated | (s == 0)) for s in range(count)]
+    blocks, lower, upper = [], [], []
+    for y, kept in zip(scenarios, rows, strict=True):
+        blocks.append(sparse.vstack([policy.matrix_at(y)[kept], policy.cost_at(y)[None]], "csr"))
+        shift = (policy.row_slope @ y)[kept]
+        lower.append(np.append(policy.row_lower[kept] - shift, -INF))
+        upper.append(np.append(policy.row_upper[kept] - shift, -policy.value(0 * policy.cost, y)))
+    on_worst = np.concatenate([np.append(np.zeros(len(kept)), -1.0) for kept in rows])
+    parts = [
+        sparse.vstack([block[:, first] for block in blocks]),
+        sparse.block_diag([block[:, recourse] for block in blocks]),
+        sparse.csr_array(on_worst[:, None]),
+    ]
+    source = np.append(np.flatnonzero(first), np.tile(np.flatnonzero(recourse), count))
+    width, value = len(source) + 1, units.value
+    later = list(compress(policy.columns, recourse))
+    return Policy(
+        cost=np.append(np.zeros(len(source)), 1.0),
+        cost_slope=sparse.csr_array((width, 0)),
+        offset=0.0,
+        offset_slope=np.zeros(0),
+        matrix=sparse.hstack(parts, format="csr"),
+        cross=Cross(),
+        row_slope=sparse.csr_array((len(on_worst), 0)),
+        row_lower=np.concatenate(lower),
+        row_upper=np.concatenate(upper),
+        lower=np.append(policy.lower[source], -INF),
+        upper=np.append(policy.upper[source], INF),
+        integer=np.append(policy.integer[source], False),
+        columns=[
+            *compress(policy.columns, first),
+            *(label for s in range(count) for label in renamed(f"case{s}_", later)),
+            ("worst_case", None),
+        ],
+        rows=[
+            label
+            for s, kept in enumerate(rows)
+            for label in (*(policy.rows[i] for i in kept.tolist()), ("worst_case_covers", s))
+        ],
+        units=Units(
+            np.append(units.column[source], value),
+            np.concatenate([np.append(units.row[kept], value) for kept in rows]),
+            value,
+            np.zeros(0),
+        ),
+        sense=policy.sense,
+    )

@@ -1,0 +1,84 @@
+"""The two-stage robust plan, against every first stage over a fine grid of good models."""
+
+import pyomo.environ as pyo
+import pytest
+
+import pyomo_opcost as oc
+from tests.plans.cases import (
+    SLACK,
+    TOWNS,
+    Depots,
+    as_array,
+    good_forecasts,
+    limits,
+    newsvendor,
+    prediction,
+)
+
+CASES = [
+    *(Depots(seed, (-1) ** seed) for seed in range(4)),
+    *(Depots(seed, (-1) ** seed, courier=None) for seed in (7, 9)),
+    Depots(4, big_m=True),
+    Depots(5, -1, priced=True),
+    Depots(6, vans=True),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=repr)
+def test_the_safest_plan_matches_enumeration(case):
+    demands = good_forecasts(case.seed, rings=2)
+    least = min(case.costs(plan, demands).max() for plan in case.plans())
+    result = case.problem().robust(loss_slack=SLACK)
+    value, own = case.sense * result.policy_value, case.costs(as_array(result), demands).max()
+    assert result.status == "optimal"
+    assert own <= value * (1 + 1e-9)
+    assert [own, value, case.sense * result.bound] == pytest.approx([least] * 3, rel=2e-4)
+
+
+@pytest.mark.parametrize("sense", [1, -1])
+def test_a_newsvendor_balances_the_two_extremes(sense):
+    low, middle, high = limits("Lille")
+    problem = oc.Problem(
+        lambda demand: newsvendor(demand, sense), prediction(), recourse=["short", "left"]
+    )
+    result, order = problem.robust(loss_slack=SLACK), (7 * high + low) / 8
+    assert result.status == "optimal"
+    assert result.policy["order"] == pytest.approx(order)
+    worst = 3 * order - low
+    assert result.policy_value == pytest.approx(sense * worst)
+    price, saving = 3 * (order - middle), 2 * middle + 7 * (high - middle) - worst
+    assert f"worse by {price:.6g}" in result.notes[0]
+    assert f"at least {saving:.4g}"[:-1] in result.notes[0]
+
+
+def capacities(demand):
+    m = pyo.ConcreteModel()
+    m.size, m.use = (pyo.Var(TOWNS, domain=pyo.NonNegativeReals) for _ in range(2))
+    m.room = pyo.Constraint(TOWNS, rule=lambda m, t: m.use[t] <= m.size[t])
+    m.meet = pyo.Constraint(TOWNS, rule=lambda m, t: m.use[t] == demand[t])
+    m.cost = pyo.Objective(expr=3 * sum(m.size.values()) + m.use["Ghent"])
+    return m
+
+
+def test_a_continuous_plan_covers_each_row_in_its_own_worst_case():
+    result = oc.Problem(capacities, prediction(), recourse="use").robust(loss_slack=SLACK)
+    highs = [limits(town)[2] for town in TOWNS]
+    assert result.status == "optimal"
+    assert result.policy["size"].tolist() == pytest.approx(highs)
+    assert result.policy_value == pytest.approx(3 * sum(highs) + highs[0])
+    assert "no feasible recourse" in result.notes[0]
+
+
+def test_without_recourse_an_equality_points_to_it():
+    with pytest.raises(oc.InfeasibleError, match=r"meet.*recourse="):
+        oc.Problem(capacities, prediction()).robust(loss_slack=SLACK)
+
+
+def test_when_no_plan_is_safe_the_rows_are_named():
+    def capped(demand):
+        m = capacities(demand)
+        m.site = pyo.Constraint(expr=m.size["Mons"] <= 60)
+        return m
+
+    with pytest.raises(oc.InfeasibleError, match=r"No one first stage.*site"):
+        oc.Problem(capped, prediction(), recourse="use").robust(loss_slack=SLACK)
