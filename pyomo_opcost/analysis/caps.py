@@ -32,6 +32,9 @@ class Part:
     inner: Array
     caps: list[Array]
     bound: float
+    rival: Array | None = None
+    """The integers of the one rival that it is about. Otherwise, all rivals but the `excluded`."""
+    excluded: tuple[Array, ...] = ()
 
 
 class Caps:
@@ -84,7 +87,8 @@ class Caps:
         if not point.finite or top - own.value(point) <= noise:
             return None
         if own.policy.cell is Cell.OBJECTIVE:
-            return [replace(part, caps=[*part.caps, self._through(point)])]
+            part.caps = [*part.caps, self._through(point)]
+            return [part]
         if self._shape is None:
             return None
         terms = np.concatenate([[1.0], point.z, point.predictions])

@@ -23,6 +23,10 @@ from pyomo_opcost.regression.sets.support import enclose
 from pyomo_opcost.search.scaling import scale
 from pyomo_opcost.solvers import Termination, solve
 
+_GRID = np.linspace(-1, 1, 21)
+_TANGENT_PLACES = 4  # tangents closer than this differ by less than a solver's tolerance
+_TANGENT_UNIT = 0.1
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -38,25 +42,30 @@ class Outcome:
 class Duel:
     """Caps and walls are rows of coefficients on (1, z, ŷ). A wall keeps its value at most 0."""
 
-    def __init__(self, call: Call, plan: Array, slack: float) -> None:
-        self._call, self._plan, self._goal = call, plan, Goal.extreme(OPTIMISTIC, slack)
-        self._region = Region(*enclose(call.evaluator.space, slack, call.settings))
+    def __init__(self, call: Call, slack: float) -> None:
+        self._call, self._slack = call, slack
+        space = call.evaluator.space
+        self._region = Region(*enclose(space, slack, call.settings))
+        self._touched = [np.full(space.size, at) for at in _GRID]
+        """Points near the unit ball, at which each coordinate's square has a tangent."""
 
     def solve(
         self,
         rivals: Policy,
         caps: Sequence[Array],
         walls: Sequence[Array],
+        excluded: Sequence[Array],
         least: float,
         gap: float,
         exact: Policy | None = None,
     ) -> Outcome:
         """Only gains above `least` are sought. The LP `exact` caps t by its dual's objective."""
-        call, evaluator = self._call, self._call.evaluator
-        sizes = scale(evaluator, self._goal)
+        call, evaluator, space = self._call, self._call.evaluator, self._call.evaluator.space
+        goal, linear = Goal.extreme(OPTIMISTIC, self._slack), self.is_linear(rivals) and not exact
+        sizes = scale(evaluator, goal)
         unit = max(sizes.value, evaluator.policy.units.value)
-        instance = Instance(evaluator.space, rivals)
-        draft = Draft(instance, self._goal, replace(sizes, objective=unit), self._region)
+        goal, sizes = replace(goal, max_rise=INF) if linear else goal, replace(sizes, objective=unit)
+        draft = Draft(Instance(space, rivals), goal, sizes, self._region)
         cost, program = JOINT.value(draft), draft.program
         x, centre = program.find(rivals.columns), evaluator.nominal.value
         assert x is not None
@@ -70,27 +79,52 @@ class Duel:
             prices = add_feasible_set(program, priced := dual(exact), draft.predictions)
             body = top + objective(priced, prices, draft.predictions)
             program.constrain("optimality", "plan_dual", body, upper=0.0, unit=unit)
-        if (change := self._change(x)) is not None:
-            program.constrain("optimality", "another_plan", change, lower=1.0, unit=1.0)
-        program.constrain("optimality", "gains", top - cost, lower=least, unit=unit)
-        stepped = instance.structure.cell is Cell.RHS and evaluator.space.is_round
-        solver = "highs" if stepped and exact is None and not evaluator.space.links else None
-        settings = replace(call.settings, rel_gap=gap / unit)
-        found = solve(draft.finish(cost - top), replace(settings, solver=settings.solver or solver))
+        if linear:
+            self._add_ball(draft)
+        for plan in excluded:
+            program.constrain("optimality", "other", _distance(rivals, plan, x), lower=1.0)
+        if least > -INF:
+            program.constrain("optimality", "gains", top - cost, lower=least, unit=unit)
+        settings = call.settings if rivals is evaluator.policy else call.settings.auxiliary()
+        found = solve(draft.finish(cost - top), replace(settings, rel_gap=gap / unit))
         if found.termination is Termination.INFEASIBLE:
             return Outcome(least, found.solver)
-        if found.x is None:
+        if (at := found.x) is None:
             return Outcome(max(-found.bound, least), found.solver)
-        at = found.x
-        high, low = float(top.at(at)[0]), float(cost.at(at)[0])
-        bound = max(-found.bound, least)
-        return Outcome(bound, found.solver, draft.z.at(at), x.at(at), high - low, high)
+        high, low, z = float(top.at(at)[0]), float(cost.at(at)[0]), draft.z.at(at)
+        if self.is_linear(evaluator.policy) and high - low > least:
+            self._touched.append(z * self._to_ball)
+        return Outcome(max(-found.bound, least), found.solver, z, x.at(at), high - low, high)
 
-    def _change(self, x: Expr) -> Expr | None:
-        """How far a rival is from an integer plan at its bounds. The plan itself gains nothing."""
-        policy, plan = self._call.evaluator.policy, self._plan
-        chosen = ~np.isnan(plan) & (policy.lower < policy.upper)
-        sign = 1.0 * (chosen & (plan == policy.lower)) - (chosen & (plan == policy.upper))
-        if not (policy.integer[chosen].all() and sign[chosen].all() and chosen.any()):
-            return None
-        return dot(sign, x) - float(sign[chosen] @ plan[chosen])
+    def is_linear(self, rivals: Policy) -> bool:
+        """Whether tangents in place of the ball leave a MILP, which is far quicker to solve."""
+        space = self._call.evaluator.space
+        plain = space.is_round and not space.links and not space.balls and self._slack > 0
+        return plain and rivals.is_integer and rivals.cell is Cell.RHS
+
+    @property
+    def _to_ball(self) -> Array:
+        return np.asarray(np.sqrt(self._call.evaluator.space.quadratic.curvature / self._slack))
+
+    def _add_ball(self, draft: Draft) -> None:
+        """Σ s ≤ 1, with each s above the tangents of its coordinate's square."""
+        program, size = draft.program, draft.z.size
+        squares = program.variables("regression", "square", size, lower=0.0)
+        program.constrain("regression", "good_fit", squares.sum(), upper=1.0, unit=_TANGENT_UNIT)
+        which = np.tile(np.arange(size), len(self._touched))
+        which, at = np.unique([which, np.ravel(self._touched).round(_TANGENT_PLACES)], axis=1)
+        which = which.astype(np.intp)
+        body = squares.take(which) - draft.z.take(which) * (2 * at * self._to_ball[which])
+        program.constrain("regression", "tangent", body, lower=-(at**2), unit=_TANGENT_UNIT)
+
+
+def can_exclude(policy: Policy, plan: Array) -> bool:
+    """Whether one row can rule out just this plan: it is integer, and each value is a bound."""
+    chosen = ~np.isnan(plan) & (policy.lower < policy.upper)
+    at_bound = (plan == policy.lower) | (plan == policy.upper)
+    return bool(chosen.any() and (policy.integer & at_bound)[chosen].all())
+
+
+def _distance(policy: Policy, plan: Array, x: Expr) -> Expr:
+    sign = 1.0 * (plan == policy.lower) - (plan == policy.upper)
+    return dot(sign, x) - float(sign @ np.nan_to_num(plan))

@@ -20,7 +20,7 @@ import numpy as np
 
 from pyomo_opcost.analysis.call import Call
 from pyomo_opcost.analysis.caps import Caps, Part
-from pyomo_opcost.analysis.duel import Duel, Outcome
+from pyomo_opcost.analysis.duel import Duel, Outcome, can_exclude
 from pyomo_opcost.analysis.report import Warned
 from pyomo_opcost.analysis.variant import Variant, require_method, result_at
 from pyomo_opcost.arrays import INF, Array
@@ -36,101 +36,48 @@ from pyomo_opcost.search.verify import checked_value, verify
 from pyomo_opcost.search.yardstick import yardstick
 from pyomo_opcost.solvers import SolverChoiceError
 
-NAME = "rivals"
+from pyomo_opcost.analysis.regret_record import NAME, Record
+
 _PROGRESS = 0.3  # of a part's excess over the regret found, which a new cap must remove
+_WORTH_A_MILP = 0.4  # of a part's excess. If known rivals keep more, it is split at once.
+_GAP = 0.5  # of a part's excess, for its MILP, whose solver aims well below what it is given
+_SPARRING = 4  # rivals, the latest first
+_EXCLUDED = 8  # rivals for each cut of a slice
+_NEWS = 0.1  # a gain this far above the regret found is checked at once
 _INWARD = (0.0, 1e-8, 1e-6)  # shares of z, as a solver's model can lie just past a rival's limit
-_MEANING = (
-    "`objective` is the most that the plan loses against the best policy for the same model, with "
-    "no noise of the day. The policy shown is that rival."
-)
 
 
-class Regret:
-    """Scores are minimised, so each is the negative of a regret."""
+def regret(call: Call, plan: Array, slack: float) -> Result:
+    record, settings = Record(call, plan, slack), call.settings
+    with suppress(OutOfTimeError):
+        record.own.seek_worst(lambda _, limit: limit < INF, settings.seconds_left / 2)
+        if record.own.ceiling == INF > record.own.worst.value:  # no cap can be had without it
+            record.own.seek_worst(lambda _, limit: limit < INF, 0.9 * settings.seconds_left)
+        record.visit(record.own.worst.z)
+        if record.own.ceiling < INF and not settings.expired:
+            rivals = _Rivals(call, record, plan, slack)
+            rivals.bound_by_the_engine()
+            rivals.branch()
+    return record.result()
 
-    def __init__(self, call: Call, plan: Array, slack: float) -> None:
-        require_method(call, NAME)
-        self._call, self._plan, self._slack = call, plan, slack
-        self._evaluator, self._policy = call.evaluator, call.evaluator.policy
-        self._rival = self._evaluator.require_policy(self._evaluator.nominal)
-        self._own = Variant(call, pinned(self._policy, plan), slack)
-        self.certificate = Certificate[None]()
-        self._regret, self._integers = -INF, list[Array]()
 
-    def search(self) -> None:
-        own, settings = self._own, self._call.settings
-        self._visit(self._rival.z)
-        with suppress(OutOfTimeError):
-            own.seek_worst(lambda _, limit: limit < INF, settings.seconds_left / 2)
-            self._visit(own.worst.z)
-            if own.ceiling < INF and not settings.expired:
-                self._bound_by_the_engine()
-                self._branch()
+class _Rivals:
+    def __init__(self, call: Call, record: Record, plan: Array, slack: float) -> None:
+        self._call, self._record, self._plan, self._slack = call, record, plan, slack
+        self._own, self._policy = record.own, call.evaluator.policy
+        self._caps, self._duel = Caps(call, record.own, slack), Duel(call, slack)
+        self._first, self._solver = self._caps.first(), "highs"
+        self._integers: list[Array] = []
+        """Those of the rivals that have been met, the latest first."""
+        self._lead = -INF, call.evaluator.nominal.z, plan
+        """The greatest gain that is still to be checked, with its model and its rival."""
 
-    @property
-    def _allowed(self) -> float:
-        assert self.certificate.incumbent is not None
-        return self.certificate.incumbent.yardstick.allowed(self._call.settings.rel_gap)
-
-    @property
-    def _open(self) -> bool:
-        gap = self._call.settings.rel_gap
-        return self.certificate.verdict(gap).gap > gap and not self._call.settings.expired
-
-    def _visit(self, z: Array, start: Array | None = None) -> float:
-        """The regret at a model, at the end of each MILP's interval that claims less."""
-        evaluator, own = self._evaluator, self._own
-        mine = own.evaluator.evaluate_within(z, self._slack)
-        checks = [verify(own.evaluator, Goal.end(PESSIMISTIC, self._slack), Candidate(mine.z))]
-        rival = mine
-        if mine.finite:
-            rival = evaluator.require_policy(
-                evaluator.evaluate(mine.z, start), "under a good model"
-            )
-            checks.append(verify(evaluator, Goal.end(OPTIMISTIC, self._slack), Candidate(mine.z)))
-        if None in checks:
-            return -INF
-        regret, measure = INF, Yardstick(0.0)
-        if mine.finite:
-            regret = max(mine.decision.bound + own.constant - rival.value, 0.0)
-            measure = yardstick(evaluator, Goal.end(OPTIMISTIC, self._slack), rival)
-            regret *= regret > measure.rounding
-            assert rival.decision.x is not None
-            self._learn(rival.decision.x)
-        if regret > self._regret:
-            self._regret, self._rival = regret, rival
-            checked = checked_value(-regret, replace(measure, size=regret if mine.finite else 0.0))
-            settled = all(check is not None and check.settled for check in checks)
-            self.certificate.add(replace(checked, settled=settled))
-            self._watch()
-        return regret
-
-    def _learn(self, x: Array) -> None:
-        integers = np.where(self._policy.integer, np.round(x) + 0.0, np.nan)
-        if self._policy.is_integer:
-            rest = (old for old in self._integers if old.tobytes() != integers.tobytes())
-            self._integers = [integers, *rest]
-
-    def _prove(self, regret: float, source: str, solver: str | None) -> None:
-        if -regret > self.certificate.bound:
-            self.certificate.add(
-                Bound(-regret, source, solver, coarse=True, seconds=time.monotonic())
-            )
-            self._watch()
-
-    def _watch(self) -> None:
-        self._call.progress.report(
-            "pessimistic", self._regret, -self.certificate.verdict(0.0).bound
-        )
-
-    def _bound_by_the_engine(self) -> None:
+    def bound_by_the_engine(self) -> None:
         """With one plane as the cap, the duel is an end of a range, which the engine knows."""
         own, policy, settings = self._own, self._policy, self._call.settings
-        self._caps = Caps(self._call, own, self._slack)
-        self._first = self._caps.first()
         if self._caps.splits and policy.cell is Cell.RHS:
             return
-        offset, slope = self._first[0], self._first[1 + self._evaluator.space.size :]
+        offset, slope = self._first[0], self._first[1 + self._call.evaluator.space.size :]
         tilted = replace(policy, offset=-offset, offset_slope=policy.offset_slope - slope)
         rivals = Variant(self._call, tilted, self._slack)
         exact = not (own.policy.lower < own.policy.upper).any()
@@ -141,90 +88,136 @@ class Regret:
         run = rivals.end(OPTIMISTIC, enough, settings.seconds_left * (0.9 if exact else 0.3))
         own.conflicts += rivals.conflicts
         if run.point is not None:
-            self._visit(run.point.z, run.point.decision.x)
+            self._record.visit(run.point.z, run.point.decision.x)
         if (source := run.verdict.source) is not None:
-            self._prove(-run.verdict.bound - rivals.constant, source.source, source.solver)
+            self._record.prove(-run.verdict.bound - rivals.constant, source.source, source.solver)
 
-    def _branch(self) -> None:
+    def branch(self) -> None:
         """Best first, so that the bound falls all the time."""
-        duel = Duel(self._call, self._plan, self._slack)
-        parts, closed = [self._caps.whole(self._first, -self.certificate.bound)], 0.0
-        while self._open and parts:
+        for point in self._call.evaluator.pool.points.values():
+            if point.decision.x is not None:
+                self._learn(point.decision.x)
+        whole = self._caps.whole(self._first, -self._record.certificate.bound)
+        if can_exclude(self._policy, self._plan):  # it gains nothing on itself
+            whole.excluded = (self._plan,)
+        parts, closed = [whole], 0.0
+        while self._record.is_open and parts:
             parts.sort(key=lambda part: part.bound)
-            part = parts.pop()
-            found = self._fight(duel, self._policy, part)
-            part.bound = min(part.bound, found.bound)
-            self._prove(max(closed, *(p.bound for p in (part, *parts))), NAME, found.solver)
-            following = self._refined(part, found)
-            if following is None and self._open and not self._own.policy.is_integer:
-                share = self._call.settings.seconds_left / (1 + len(parts))
-                with self._call.settings.clock.share(share):
-                    found = self._fight(duel, self._policy, part, self._own.policy)
-                part.bound = min(part.bound, found.bound)
+            following = self._advance(part := parts.pop())
             if not following:
                 closed = max(closed, part.bound)
-            parts += following or []
-            self._prove(max([closed, *(p.bound for p in parts)]), NAME, found.solver)
+            parts += following
+            self._record.prove(max([closed, *(p.bound for p in parts)]), NAME, self._solver)
+            if self._lead[0] > (1 + _NEWS) * self._record.most:
+                self._follow_lead()
+        self._follow_lead()
 
-    def _fight(
-        self, duel: Duel, rivals: Policy, part: Part, exact: Policy | None = None
-    ) -> Outcome:
-        least, gap = self._regret + self._allowed / 2, self._allowed / 4
+    @property
+    def _found(self) -> float:
+        return max(self._record.most, self._lead[0])
+
+    def _advance(self, part: Part) -> list[Part]:
+        """What takes the part's place: itself with a lower bound, its halves, or nothing."""
+        if part.bound <= self._found + self._record.allowed:
+            return []
+        rivals = self._policy if part.rival is None else pinned(self._policy, part.rival)
+        gap, excess = 0.0, part.bound - self._found
+        if rivals.is_integer:
+            gain, following = self._spar(part)
+            excess = part.bound - self._found
+            if following and gain - self._found > _WORTH_A_MILP * excess:
+                return following
+            self._follow_lead()
+            gap = _GAP * min(excess, gain)
+        found = self._fight(rivals, part, gap)
+        part.bound = min(part.bound, found.bound)
+        if part.bound <= self._found + self._record.allowed or self._call.settings.expired:
+            return []
+        if rivals.is_integer and found.x is not None:
+            if self._learn(found.x) or part.bound - self._found < (1 - _PROGRESS) * excess:
+                return [part]
+            if following := self._without(part, self._integers[0], part.bound):
+                return following
+        if following := self._refined(part, found):
+            return following
+        if not self._own.policy.is_integer:
+            with self._call.settings.clock.share(self._call.settings.seconds_left / 2):
+                found = self._fight(rivals, part, 0.0, self._own.policy)
+            part.bound = min(part.bound, found.bound)
+        return []
+
+    def _spar(self, part: Part) -> tuple[float, list[Part]]:
+        """Fit the part's caps to the rivals whose integers are known, which takes no MILP.
+
+        Returns the greatest gain that is left, and the parts that would be rid of it.
+        """
+        most, best = self._found, list[Part]()
+        for integers in self._integers[:_SPARRING]:
+            if any(np.array_equal(integers, each, equal_nan=True) for each in part.excluded):
+                continue
+            rivals, following = pinned(self._policy, integers), [part]
+            while len(following) == 1 and not self._call.settings.expired:
+                found = self._fight(rivals, part, 0.0)
+                following = self._refined(part, found) if found.gain > most else []
+            if len(following) == 2:
+                most, best = found.gain, self._without(part, integers, found.bound) or following
+        return most, [replace(each, caps=part.caps) for each in best]
+
+    def _without(self, part: Part, integers: Array, bound: float) -> list[Part]:
+        """One rival apart from the rest. Its slices take no MILP, but rivals can be countless."""
+        room = _EXCLUDED * (1 + len(part.slice.limits))
+        if not (self._caps.splits and len(part.excluded) < room and can_exclude(self._policy, integers)):
+            return []
+        alone = replace(part, rival=integers, bound=min(bound, part.bound))
+        return [alone, replace(part, excluded=(*part.excluded, integers))]
+
+    def _fight(self, rivals: Policy, part: Part, gap: float, exact: Policy | None = None) -> Outcome:
+        """Solve the duel, and note its model if the regret there is the greatest."""
+        everyone, allowed = rivals is self._policy, self._record.allowed
+        least = self._found + allowed / 2 if everyone else -INF
+        limits = (self._caps.walls(part), part.excluded if everyone else (), least)
         try:
-            found = duel.solve(rivals, part.caps, self._caps.walls(part), least, gap, exact)
+            found = self._duel.solve(rivals, part.caps, *limits, max(gap, allowed / 4), exact)
         except SolverChoiceError:
             raise
         except SolverError:
-            return Outcome(INF, "highs")
-        if found.z is None or found.x is None:
+            return Outcome(INF, self._solver)
+        self._solver = found.solver if everyone else self._solver
+        if found.z is None or found.x is None or (self._duel.is_linear(rivals) and not exact):
             return found
         with suppress(OutOfTimeError):
-            mine = self._own.value(self._own.evaluator.evaluate_within(found.z, self._slack))
-            gain = found.gain - found.cap + mine
-            start = np.where(self._policy.integer, np.round(found.x), found.x)
-            for step in _INWARD if gain > self._regret else ():
-                if self._visit(found.z * (1 - step), start) >= gain - self._allowed / 2:
-                    break
+            mine = self._own.evaluator.evaluate_within(found.z, self._slack)
+            gain = found.gain - found.cap + self._own.value(mine)
+            if gain > self._found + allowed / 8:
+                self._lead = gain, mine.z, np.where(self._policy.integer, np.round(found.x), found.x)
         return found
 
-    def _refined(self, part: Part, found: Outcome) -> list[Part] | None:
-        """What takes the part's place: nothing once it is closed. None if planes cannot help."""
-        if part.bound <= self._regret + self._allowed:
-            return []
-        if found.z is None or self._call.settings.expired:
-            return None
-        worth = _PROGRESS * (found.gain - self._regret)
-        return self._caps.refined(part, found.z, found.cap, worth, self._allowed / 4)
+    def _follow_lead(self) -> None:
+        """A duel's gain counts only once the best policy at its model has been solved for."""
+        (gain, z, start), self._lead = self._lead, (-INF, *self._lead[1:])
+        with suppress(OutOfTimeError):
+            for step in _INWARD if gain > self._record.most else ():
+                if self._record.visit(z * (1 - step), start) >= gain - self._record.allowed / 4:
+                    break
+        for point in list(self._call.evaluator.pool.points.values())[-1:] if gain > -INF else ():
+            if point.decision.x is not None:
+                self._learn(point.decision.x)
 
-    def result(self) -> Result:
-        own, rival, shown = self._own, self._rival, self._evaluator.instance.shown
-        if self.certificate.incumbent is None:
-            raise next(
-                iter({**own.evaluator.pool.rejected, **self._evaluator.pool.rejected}.values())
-            )
-        verdict = self.certificate.verdict(self._call.settings.rel_gap)
-        none = verdict.status is Status.OPTIMAL and -verdict.bound <= self._allowed
-        if self._regret == INF:
-            own.worst, rival = rival, self._evaluator.evaluate(rival.z)
-            note: str = Warned(
-                "A good model leaves the plan no feasible recourse, so its regret is infinite. "
-                + own.failure()
-            )
-        elif none:
-            note = "The regret is 0: the plan stays best for every good model."
-        else:
-            mine = shown(own.value(own.evaluator.evaluate(rival.z)))
-            note = f"Under this model the plan's own value is {mine:.7g}."
-        return result_at(
-            self._call,
-            rival,
-            self._plan * np.nan if rival.decision.x is None else rival.decision.x,
-            self.certificate,
-            lambda score: 0.0 if none and -score <= self._allowed else 0.0 - score,
-            [note],
-            own.conflicts,
-            question=f"Regret of the plan, loss slack {self._slack:.6g}",
-            policy_value=shown(rival.value),
-            method=NAME,
-            _quantity=_MEANING,
-        )
+    def _refined(self, part: Part, found: Outcome) -> list[Part]:
+        if found.z is None or found.gain <= self._found + self._record.allowed / 2:
+            return []
+        worth = _PROGRESS * (found.gain - self._found)
+        with suppress(SolverError):
+            return self._caps.refined(part, found.z, found.cap, worth, self._record.allowed / 8) or []
+        return []
+
+    def _learn(self, x: Array) -> bool:
+        """Put a rival's integers first among the known ones. True if they were not at hand."""
+        integers = np.where(self._policy.integer, np.round(x) + 0.0, np.nan)
+        same = [old.tobytes() == integers.tobytes() for old in self._integers]
+        is_plan = np.array_equal(np.where(np.isnan(self._plan), np.nan, x), self._plan, True)
+        if not self._policy.is_integer or (is_plan and self._policy.integer[~np.isnan(self._plan)].all()):
+            return False
+        self._integers = [integers, *(old for old, s in zip(self._integers, same, strict=True) if not s)]
+        return not any(same[:_SPARRING])
+

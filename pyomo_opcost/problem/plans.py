@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from copy import copy
 from typing import Any, Self, Unpack
 
-from pyomo_opcost.analysis import robust
+from pyomo_opcost.analysis import regret, robust
 from pyomo_opcost.analysis.call import Call, Options
 from pyomo_opcost.analysis.cost_range import slack_of
 from pyomo_opcost.analysis.plan import read_plan
-from pyomo_opcost.analysis.regret import Regret
 from pyomo_opcost.analysis.report import warn_about
 from pyomo_opcost.problem.base import Declared
 from pyomo_opcost.results import Result
@@ -75,9 +74,7 @@ class Plans(Declared):
         x = read_plan(self._declaration.policy, plan, self._declaration.recourse)
 
         def work(call: Call) -> Result:
-            slack = slack_of(call, loss_slack, relative_slack, confidence)
-            (regret := Regret(call, x, slack)).search()
-            return regret.result()
+            return regret.regret(call, x, slack_of(call, loss_slack, relative_slack, confidence))
 
         warn_about(result := self._perform(_A_MINUTE | options, work))
         return result
