@@ -8,7 +8,7 @@ from __future__ import annotations
 from pyomo_opcost.analysis.call import Call
 from pyomo_opcost.analysis.multiplier import matching_c1
 from pyomo_opcost.analysis.report import report
-from pyomo_opcost.analysis.safest import Safest
+from pyomo_opcost.analysis.plans.safest import Safest
 from pyomo_opcost.engine import advance_all
 from pyomo_opcost.errors import InfeasibleError
 from pyomo_opcost.formulations import PESSIMISTIC, Goal
@@ -23,8 +23,7 @@ _RECOURSE = (
 
 def robust(call: Call, slack: float) -> Result:
     if call.declaration.recourse is not None:
-        (safest := Safest(call, slack)).search()
-        return safest.result()
+        return Safest(call, slack).search()
     try:
         return _static(call, slack)
     except InfeasibleError as error:

@@ -8,6 +8,7 @@ import numpy as np
 
 from pyomo_opcost.analysis.budget import unreachable
 from pyomo_opcost.analysis.call import Call
+from pyomo_opcost.analysis.plans.safest import Safest
 from pyomo_opcost.analysis.robust import robust
 from pyomo_opcost.arrays import Array
 from pyomo_opcost.bounds.feasibility import all_feasible
@@ -126,9 +127,15 @@ def _region(call: Call, run: Run, formulation: Formulation) -> Region | None:
 
 
 def robust_program(call: Call, slack: float) -> tuple[Program, str]:
-    result = robust(call, slack)
+    safest = None if call.declaration.recourse is None else Safest(call, slack)
+    result = robust(call, slack) if safest is None else safest.search()
     if result.status is not Status.OPTIMAL:
         warn("Scenario generation stopped before a proof, so this model gives only a bound.")
+    if safest is not None:
+        program = safest.master(with_nominal=True)
+        program.objective += call.evaluator.instance.constant
+        text = "The robust first stage, with a copy of the recourse for each case. "
+        return program, text + _GENERATED.format("worst-case models")
     program = master(call.evaluator)
     program.objective += call.evaluator.instance.constant
     for k, fit in enumerate(result.fits):

@@ -17,6 +17,9 @@ from pyomo_opcost.policy.policy import Cross, Policy, Units
 from pyomo_opcost.program import renamed
 from pyomo_opcost.tolerances import FEASIBLE
 
+COVERS = "worst_case_covers"
+"""The row that ends each scenario's rows in `extensive`."""
+
 
 def pinned(policy: Policy, plan: Array) -> Policy:
     """The recourse problem. The plan's terms move to the sides, as those of fixed Vars do.
@@ -115,8 +118,8 @@ def extensive(policy: Policy, recourse: Mask, scenarios: Sequence[Array]) -> Pol
         ],
         rows=[
             label
-            for s, kept in enumerate(rows)
-            for label in (*(policy.rows[i] for i in kept.tolist()), ("worst_case_covers", s))
+            for kept in rows
+            for label in (*(policy.rows[i] for i in kept.tolist()), (COVERS, None))
         ],
         units=Units(
             np.append(units.column[source], value),

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from copy import copy
 from typing import Any, Self, Unpack
 
-from pyomo_opcost.analysis import regret, robust
+from pyomo_opcost.analysis import robust
+from pyomo_opcost.analysis.plans import regret
 from pyomo_opcost.analysis.call import Call, Options
 from pyomo_opcost.analysis.cost_range import slack_of
 from pyomo_opcost.analysis.plan import read_plan

@@ -15,6 +15,8 @@ from tests.plans.cases import (
     prediction,
 )
 
+from tests.policy.test_reader import pyomo_optimum
+
 CASES = [
     *(Depots(seed, (-1) ** seed) for seed in range(4)),
     *(Depots(seed, (-1) ** seed, courier=None) for seed in (7, 9)),
@@ -82,3 +84,16 @@ def test_when_no_plan_is_safe_the_rows_are_named():
 
     with pytest.raises(oc.InfeasibleError, match=r"No one first stage.*site"):
         oc.Problem(capped, prediction(), recourse="use").robust(loss_slack=SLACK)
+
+
+@pytest.mark.parametrize("case", [Depots(0), Depots(1, -1)], ids=repr)
+def test_the_export_has_the_same_optimum(case, tmp_path):
+    problem = case.problem()
+    expected = problem.robust(loss_slack=SLACK)
+    exported = problem.to_pyomo(robust=True, loss_slack=SLACK)
+    assert pyomo_optimum(exported) == pytest.approx(expected.policy_value)
+    assert [x.value for x in exported.policy.rent.values()] == pytest.approx(
+        expected.policy["rent"].tolist()
+    )
+    problem.write(tmp_path / "safest.lp", robust=True, loss_slack=SLACK)
+    assert "case1_own" in (tmp_path / "safest.lp").read_text()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pyomo_opcost.analysis.call import Call
-from pyomo_opcost.analysis.variant import Variant
+from pyomo_opcost.analysis.plans.variant import Variant
 from pyomo_opcost.arrays import INF, Array, norm
 from pyomo_opcost.bounds.pointed_rule import PointedRule, pointed_rule
 from pyomo_opcost.bounds.recourse import Recourse
@@ -77,30 +77,30 @@ class Caps:
 
     def refined(
         self, part: Part, z: Array, top: float, worth: float, noise: float
-    ) -> list[Part] | None:
+    ) -> list[Part]:
         """The part with a cap that is lower at z than `top` by `worth`, or else its two halves.
 
-        None if there is neither. Differences below `noise` do not count.
+        Nothing if there is neither. Differences below `noise` do not count.
         """
         own = self._own
         point = own.evaluator.evaluate_within(z, self._slack)
         if not point.finite or top - own.value(point) <= noise:
-            return None
+            return []
         if own.policy.cell is Cell.OBJECTIVE:
             part.caps = [*part.caps, self._through(point)]
             return [part]
         if self._shape is None:
-            return None
+            return []
         terms = np.concatenate([[1.0], point.z, point.predictions])
         u = (self._lift @ terms)[1:]
         rule = self._rule(part, point, u + _INSIDE * (part.inner - u))
         if rule is None:
-            return None
+            return []
         if rule.plane is not None:
             part.caps = [*part.caps, rule.plane @ self._lift]
             if top - part.caps[-1] @ terms > max(worth, noise):
                 return [part]
-        return self._halves(part, point, u, rule.binding, noise) if self.splits else None
+        return self._halves(part, point, u, rule.binding, noise) if self.splits else []
 
     def _through(self, point: Point) -> Array:
         offset = point.piece.offset + self._own.constant
@@ -127,7 +127,7 @@ class Caps:
 
     def _halves(
         self, part: Part, point: Point, u: Array, others: Array, noise: float
-    ) -> list[Part] | None:
+    ) -> list[Part]:
         """Cut where the piece of P at the point meets the piece that rises furthest above it."""
         shape, piece = self._shape, point.piece
         assert shape is not None
@@ -135,12 +135,12 @@ class Caps:
         rises = [(p.value - piece(p.predictions), v, p) for v, p in points if p.finite]
         rise, v, other = max(rises, key=lambda each: each[0], default=(0.0, u, point))
         if rise <= noise:
-            return None
+            return []
         normal = (other.piece.gradient - piece.gradient) @ self._space.design @ shape.axes
         limit = float(normal @ v - rise) / norm(normal)
         normal = normal / norm(normal)
         if abs(limit) >= 1:
-            return None
+            return []
         normals, limits = part.slice.normals, part.slice.limits
         return [
             replace(

@@ -18,7 +18,7 @@ import numpy as np
 
 from pyomo_opcost.analysis.call import Call
 from pyomo_opcost.analysis.report import Warned
-from pyomo_opcost.analysis.variant import Variant, require_method, result_at
+from pyomo_opcost.analysis.plans.variant import Variant, require_method, result_at
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.bounds.pointed_rule import pointed_rule, with_worst_cost
 from pyomo_opcost.bounds.recourse import Recourse
@@ -31,7 +31,7 @@ from pyomo_opcost.policy import Cell, Decision
 from pyomo_opcost.policy.block import add_feasible_set, objective
 from pyomo_opcost.policy.diagnosis import conflict
 from pyomo_opcost.policy.solver import OutOfTimeError
-from pyomo_opcost.policy.stages import extensive, pinned
+from pyomo_opcost.policy.stages import COVERS, extensive, pinned
 from pyomo_opcost.program import Program, constant
 from pyomo_opcost.regression.sets.ellipsoid import ellipsoid
 from pyomo_opcost.results import Result
@@ -57,7 +57,7 @@ class Safest:
         self._trials: dict[bytes, tuple[Array, Variant]] = {}
         self._seeded: set[bytes] = set()
 
-    def search(self) -> None:
+    def search(self) -> Result:
         settings, nominal = (
             self._call.settings,
             self._evaluator.require_policy(self._evaluator.nominal),
@@ -72,31 +72,31 @@ class Safest:
                 self._start_from_rule(x)
                 known = len(self.scenarios)
                 if (found := self._solve_master()) is None:
-                    return
+                    break
                 x, exact = found
                 if not self._closed:
                     self._try(x)
                 if len(self.scenarios) == known and not self._closed:
                     self._try(x, patient=True)  # all that is left is to prove this plan
                 if len(self.scenarios) == known and exact:
-                    return
+                    break
+        return self._result()
 
-    def master(self) -> Program:
-        policy, program = extensive(self._policy, self._recourse, self._models), Program()
-        x = add_feasible_set(program, policy, nothing := constant(np.zeros(0)))
+    def master(self, *, with_nominal: bool = False) -> Program:
+        scenarios = [self._evaluator.nominal.predictions] * with_nominal + self.scenarios
+        policy, program = extensive(self._policy, self._recourse, scenarios), Program()
+        cases = np.cumsum([0, *(name == COVERS for name, _ in policy.rows[:-1])])
+        rows = [(f"case{s}_{name}", i) for s, (name, i) in zip(cases, policy.rows, strict=True)]
+        x = add_feasible_set(program, replace(policy, rows=rows), nothing := constant(np.zeros(0)))
         program.minimize(objective(policy, x, nothing), policy.units.value)
         program.sense = policy.sense
         return program
 
     @property
     def best(self) -> tuple[Array, Variant]:
-        """Among plans that tie within the gap, the first: the best fit's own if that is one."""
+        """The plan with the lowest ceiling, and its recourse."""
         trials = list(self._trials.values())
         return min(trials, key=lambda each: (each[1].ceiling, each[1].value(each[1].worst)))
-
-    @property
-    def _models(self) -> list[Array]:
-        return self.scenarios or [self._evaluator.nominal.predictions]
 
     @property
     def _closed(self) -> bool:
@@ -112,19 +112,17 @@ class Safest:
         scores = INF if found is None else found.score, self.certificate.verdict(0.0).bound
         self._call.progress.report("pessimistic", *map(shown, scores))
 
+    def _trial(self, x: Array) -> Variant:
+        plan = np.where(self._recourse, np.nan, x)
+        if plan.tobytes() not in self._trials:
+            trial = Variant(self._call, pinned(self._policy, plan), self._slack)
+            self._trials[plan.tobytes()] = plan, trial
+        return self._trials[plan.tobytes()][1]
+
     def _try(self, x: Array, patient: bool = False) -> Variant:
         """Find the worst model of the first stage of `x`, and a ceiling on it."""
-        call, plan = self._call, np.where(self._recourse, np.nan, x)
-        if plan.tobytes() not in self._trials:
-            self._trials[plan.tobytes()] = (
-                plan,
-                Variant(call, pinned(self._policy, plan), self._slack),
-            )
-        trial, floor, ceiling = (
-            self._trials[plan.tobytes()][1],
-            self.certificate.bound,
-            self.best[1].ceiling,
-        )
+        call, trial = self._call, self._trial(x)
+        floor, ceiling = self.certificate.bound, self.best[1].ceiling
 
         def enough(found: float, limit: float) -> bool:
             beats_master = found - floor > self._yardstick(trial).allowed(call.settings.rel_gap)
@@ -158,7 +156,7 @@ class Safest:
             found = solve(program, replace(call.settings, rel_gap=gap))
         if found.termination is Termination.INFEASIBLE and self.best[1].ceiling == INF:
             rows = conflict(
-                extensive(policy, self._recourse, self._models), np.zeros(0), call.settings
+                extensive(policy, self._recourse, self.scenarios), np.zeros(0), call.settings
             )
             raise InfeasibleError(
                 "No one first stage has a feasible recourse under every good model. These cannot "
@@ -198,11 +196,7 @@ class Safest:
     def _start_from_rule(self, x: Array) -> None:
         """With the integers of `x`, the plan whose recourse follows the best affine rule."""
         policy, space, settings = self._policy, self._evaluator.space, self._call.settings
-        trial = (
-            self._try(x)
-            if not self._trials
-            else self._trials[np.where(self._recourse, np.nan, x).tobytes()][1]
-        )
+        trial = self._trial(x)
         near = trial.worst if trial.worst.finite else trial.evaluator.nominal
         start = x if near.decision.x is None else near.decision.x
         integers = np.where(policy.integer, start, np.nan)
@@ -234,7 +228,7 @@ class Safest:
                 if is_good(self._evaluator, Goal.robust(self._slack), point):
                     self._add_scenario(point.predictions)
 
-    def result(self) -> Result:
+    def _result(self) -> Result:
         (plan, trial), shown = self.best, self._evaluator.instance.shown
         x = plan if trial.worst.decision.x is None else trial.worst.decision.x
         return result_at(

@@ -64,7 +64,10 @@ class Duel:
         goal, linear = Goal.extreme(OPTIMISTIC, self._slack), self.is_linear(rivals) and not exact
         sizes = scale(evaluator, goal)
         unit = max(sizes.value, evaluator.policy.units.value)
-        goal, sizes = replace(goal, max_rise=INF) if linear else goal, replace(sizes, objective=unit)
+        goal, sizes = (
+            replace(goal, max_rise=INF) if linear else goal,
+            replace(sizes, objective=unit),
+        )
         draft = Draft(Instance(space, rivals), goal, sizes, self._region)
         cost, program = JOINT.value(draft), draft.program
         x, centre = program.find(rivals.columns), evaluator.nominal.value

@@ -9,29 +9,19 @@ from dataclasses import replace
 import numpy as np
 
 from pyomo_opcost.analysis.call import Call
-from pyomo_opcost.analysis.caps import Caps, Part
-from pyomo_opcost.analysis.duel import Duel, Outcome, can_exclude
 from pyomo_opcost.analysis.report import Warned
-from pyomo_opcost.analysis.variant import Variant, require_method, result_at
+from pyomo_opcost.analysis.plans.variant import Variant, require_method, result_at
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.certificate import Bound, Certificate, Status, Yardstick
-from pyomo_opcost.errors import SolverError
 from pyomo_opcost.formulations import OPTIMISTIC, PESSIMISTIC, Goal
-from pyomo_opcost.policy import Cell, Policy
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.policy.stages import pinned
 from pyomo_opcost.results import Result
 from pyomo_opcost.search.method import Candidate
 from pyomo_opcost.search.verify import checked_value, verify
 from pyomo_opcost.search.yardstick import yardstick
-from pyomo_opcost.solvers import SolverChoiceError
 
 NAME = "rivals"
-
-
-
-
-
 
 
 _MEANING = (
@@ -47,11 +37,11 @@ class Record:
         require_method(call, NAME)
         self._call, self._plan, self._slack = call, plan, slack
         self._evaluator, self._policy = call.evaluator, call.evaluator.policy
-        self._rival = self._evaluator.require_policy(self._evaluator.nominal)
+        self.rival = self._evaluator.require_policy(self._evaluator.nominal)
         self.own = Variant(call, pinned(self._policy, plan), slack)
         self.certificate = Certificate[None]()
         self.most = -INF
-        self.visit(self._rival.z)
+        self.visit(self.rival.z)
         if self.certificate.incumbent is None:
             rejected = self.own.evaluator.pool.rejected | self._evaluator.pool.rejected
             raise next(iter(rejected.values()))
@@ -85,7 +75,7 @@ class Record:
             measure = yardstick(evaluator, Goal.end(OPTIMISTIC, self._slack), rival)
             regret *= regret > measure.rounding
         if regret > self.most:
-            self.most, self._rival = regret, rival
+            self.most, self.rival = regret, rival
             checked = checked_value(-regret, replace(measure, size=regret if mine.finite else 0.0))
             settled = all(check is not None and check.settled for check in checks)
             self.certificate.add(replace(checked, settled=settled))
@@ -100,16 +90,18 @@ class Record:
             self._watch()
 
     def _watch(self) -> None:
-        self._call.progress.report(
-            "pessimistic", self.most, -self.certificate.verdict(0.0).bound
-        )
+        self._call.progress.report("pessimistic", self.most, -self.certificate.verdict(0.0).bound)
 
     def result(self) -> Result:
-        own, rival, shown = self.own, self._rival, self._evaluator.instance.shown
+        own, rival, shown = self.own, self.rival, self._evaluator.instance.shown
         verdict = self.certificate.verdict(self._call.settings.rel_gap)
-        none = verdict.status is Status.OPTIMAL and -verdict.bound <= self.allowed
+        assert self.certificate.incumbent is not None
+        noise = self.certificate.incumbent.yardstick.floor
+        none = verdict.status is Status.OPTIMAL and -verdict.bound <= noise
         if self.most == INF:
-            own.worst, rival = rival, self._evaluator.evaluate(rival.z)
+            own.worst = rival
+            with suppress(OutOfTimeError):
+                rival = self._evaluator.evaluate(rival.z)
             note: str = Warned(
                 "A good model leaves the plan no feasible recourse, so its regret is infinite. "
                 + own.failure()
@@ -124,7 +116,7 @@ class Record:
             rival,
             self._plan * np.nan if rival.decision.x is None else rival.decision.x,
             self.certificate,
-            lambda score: 0.0 if none and -score <= self.allowed else 0.0 - score,
+            lambda score: 0.0 if none and -score <= noise else 0.0 - score,
             [note],
             own.conflicts,
             question=f"Regret of the plan, loss slack {self._slack:.6g}",

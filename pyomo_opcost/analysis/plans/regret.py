@@ -12,31 +12,24 @@ Any cap on P turns this into a `Duel`, whose optimum bounds the regret. The caps
 
 from __future__ import annotations
 
-import time
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from pyomo_opcost.analysis.call import Call
-from pyomo_opcost.analysis.caps import Caps, Part
-from pyomo_opcost.analysis.duel import Duel, Outcome, can_exclude
-from pyomo_opcost.analysis.report import Warned
-from pyomo_opcost.analysis.variant import Variant, require_method, result_at
+from pyomo_opcost.analysis.plans.caps import Caps, Part
+from pyomo_opcost.analysis.plans.duel import Duel, Outcome, can_exclude
+from pyomo_opcost.analysis.plans.record import NAME, Record
+from pyomo_opcost.analysis.plans.variant import Variant
 from pyomo_opcost.arrays import INF, Array
-from pyomo_opcost.certificate import Bound, Certificate, Status, Yardstick
 from pyomo_opcost.errors import SolverError
-from pyomo_opcost.formulations import OPTIMISTIC, PESSIMISTIC, Goal
+from pyomo_opcost.formulations import OPTIMISTIC
 from pyomo_opcost.policy import Cell, Policy
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.policy.stages import pinned
 from pyomo_opcost.results import Result
-from pyomo_opcost.search.method import Candidate
-from pyomo_opcost.search.verify import checked_value, verify
-from pyomo_opcost.search.yardstick import yardstick
 from pyomo_opcost.solvers import SolverChoiceError
-
-from pyomo_opcost.analysis.regret_record import NAME, Record
 
 _PROGRESS = 0.3  # of a part's excess over the regret found, which a new cap must remove
 _WORTH_A_MILP = 0.4  # of a part's excess. If known rivals keep more, it is split at once.
@@ -95,8 +88,7 @@ class _Rivals:
     def branch(self) -> None:
         """Best first, so that the bound falls all the time."""
         for point in self._call.evaluator.pool.points.values():
-            if point.decision.x is not None:
-                self._learn(point.decision.x)
+            self._learn(point.decision.x)
         whole = self._caps.whole(self._first, -self._record.certificate.bound)
         if can_exclude(self._policy, self._plan):  # it gains nothing on itself
             whole.excluded = (self._plan,)
@@ -136,7 +128,7 @@ class _Rivals:
         if rivals.is_integer and found.x is not None:
             if self._learn(found.x) or part.bound - self._found < (1 - _PROGRESS) * excess:
                 return [part]
-            if following := self._without(part, self._integers[0], part.bound):
+            if following := self._without(part, self._integers_of(found.x), part.bound):
                 return following
         if following := self._refined(part, found):
             return following
@@ -153,7 +145,7 @@ class _Rivals:
         """
         most, best = self._found, list[Part]()
         for integers in self._integers[:_SPARRING]:
-            if any(np.array_equal(integers, each, equal_nan=True) for each in part.excluded):
+            if any(_same(integers, each) for each in part.excluded):
                 continue
             rivals, following = pinned(self._policy, integers), [part]
             while len(following) == 1 and not self._call.settings.expired:
@@ -166,12 +158,16 @@ class _Rivals:
     def _without(self, part: Part, integers: Array, bound: float) -> list[Part]:
         """One rival apart from the rest. Its slices take no MILP, but rivals can be countless."""
         room = _EXCLUDED * (1 + len(part.slice.limits))
-        if not (self._caps.splits and len(part.excluded) < room and can_exclude(self._policy, integers)):
+        if not (
+            self._caps.splits and len(part.excluded) < room and can_exclude(self._policy, integers)
+        ):
             return []
         alone = replace(part, rival=integers, bound=min(bound, part.bound))
         return [alone, replace(part, excluded=(*part.excluded, integers))]
 
-    def _fight(self, rivals: Policy, part: Part, gap: float, exact: Policy | None = None) -> Outcome:
+    def _fight(
+        self, rivals: Policy, part: Part, gap: float, exact: Policy | None = None
+    ) -> Outcome:
         """Solve the duel, and note its model if the regret there is the greatest."""
         everyone, allowed = rivals is self._policy, self._record.allowed
         least = self._found + allowed / 2 if everyone else -INF
@@ -189,7 +185,8 @@ class _Rivals:
             mine = self._own.evaluator.evaluate_within(found.z, self._slack)
             gain = found.gain - found.cap + self._own.value(mine)
             if gain > self._found + allowed / 8:
-                self._lead = gain, mine.z, np.where(self._policy.integer, np.round(found.x), found.x)
+                start = np.where(self._policy.integer, np.round(found.x), found.x)
+                self._lead = gain, mine.z, start
         return found
 
     def _follow_lead(self) -> None:
@@ -199,25 +196,30 @@ class _Rivals:
             for step in _INWARD if gain > self._record.most else ():
                 if self._record.visit(z * (1 - step), start) >= gain - self._record.allowed / 4:
                     break
-        for point in list(self._call.evaluator.pool.points.values())[-1:] if gain > -INF else ():
-            if point.decision.x is not None:
-                self._learn(point.decision.x)
+        if gain > -INF:
+            self._learn(self._record.rival.decision.x)
 
     def _refined(self, part: Part, found: Outcome) -> list[Part]:
-        if found.z is None or found.gain <= self._found + self._record.allowed / 2:
-            return []
-        worth = _PROGRESS * (found.gain - self._found)
-        with suppress(SolverError):
-            return self._caps.refined(part, found.z, found.cap, worth, self._record.allowed / 8) or []
+        allowed, excess = self._record.allowed, found.gain - self._found
+        if found.z is not None and excess > allowed / 2:
+            with suppress(SolverError):
+                return self._caps.refined(part, found.z, found.cap, _PROGRESS * excess, allowed / 8)
         return []
 
-    def _learn(self, x: Array) -> bool:
-        """Put a rival's integers first among the known ones. True if they were not at hand."""
-        integers = np.where(self._policy.integer, np.round(x) + 0.0, np.nan)
-        same = [old.tobytes() == integers.tobytes() for old in self._integers]
-        is_plan = np.array_equal(np.where(np.isnan(self._plan), np.nan, x), self._plan, True)
-        if not self._policy.is_integer or (is_plan and self._policy.integer[~np.isnan(self._plan)].all()):
-            return False
-        self._integers = [integers, *(old for old, s in zip(self._integers, same, strict=True) if not s)]
-        return not any(same[:_SPARRING])
+    def _integers_of(self, x: Array) -> Array:
+        return np.where(self._policy.integer, np.round(x) + 0.0, np.nan)
 
+    def _learn(self, x: Array | None) -> bool:
+        """Put a rival's integers first among the known ones. True if they were not at hand."""
+        if x is None or not self._policy.is_integer:
+            return False
+        mine = self._integers_of(x)
+        if can_exclude(self._policy, self._plan) and not np.any(np.abs(mine - self._plan) > 0):
+            return False
+        is_new = not any(_same(mine, old) for old in self._integers[:_SPARRING])
+        self._integers = [mine, *(old for old in self._integers if not _same(mine, old))]
+        return is_new
+
+
+def _same(first: Array, second: Array) -> bool:
+    return np.array_equal(first, second, equal_nan=True)
