@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from pyomo_opcost.analysis.call import Call
 from pyomo_opcost.analysis.multiplier import matching_c1
-from pyomo_opcost.analysis.report import report
 from pyomo_opcost.analysis.plans.safest import Safest
+from pyomo_opcost.analysis.report import report
 from pyomo_opcost.engine import advance_all
 from pyomo_opcost.errors import InfeasibleError
 from pyomo_opcost.formulations import PESSIMISTIC, Goal

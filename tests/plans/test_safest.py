@@ -14,7 +14,6 @@ from tests.plans.cases import (
     newsvendor,
     prediction,
 )
-
 from tests.policy.test_reader import pyomo_optimum
 
 CASES = [

@@ -75,9 +75,7 @@ class Caps:
         cuts = np.column_stack([-part.slice.limits, part.slice.normals])
         return [cut @ self._lift for cut in cuts]
 
-    def refined(
-        self, part: Part, z: Array, top: float, worth: float, noise: float
-    ) -> list[Part]:
+    def refined(self, part: Part, z: Array, top: float, worth: float, noise: float) -> list[Part]:
         """The part with a cap that is lower at z than `top` by `worth`, or else its two halves.
 
         Nothing if there is neither. Differences below `noise` do not count.

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from pyomo_opcost.analysis.call import Call
-from pyomo_opcost.analysis.report import Warned
 from pyomo_opcost.analysis.plans.variant import Variant, require_method, result_at
+from pyomo_opcost.analysis.report import Warned
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.certificate import Bound, Certificate, Status, Yardstick
 from pyomo_opcost.formulations import OPTIMISTIC, PESSIMISTIC, Goal
