@@ -14,9 +14,9 @@ import pandas as pd
 
 from pyomo_opcost.analysis.call import Call
 from pyomo_opcost.analysis.declaration import Declaration
-from pyomo_opcost.analysis.slopes import Bend, marginal_costs, policy_only
+from pyomo_opcost.analysis.slopes import Tangent, policy_only
 from pyomo_opcost.analysis.standard_errors import joint_root, samplings
-from pyomo_opcost.arrays import Array, norm
+from pyomo_opcost.arrays import Array
 from pyomo_opcost.errors import DataError, listing
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.regression.covariance import along
@@ -29,59 +29,49 @@ _MOST_AXES = 8
 _MATERIAL = 0.01  # how far V may leave its tangent there, as a share of the tangent's move
 
 
-class Tangent:
-    """V near the best fit, in coordinates u that are independent standard errors."""
+def _tangent(call: Call, what: str) -> Tangent:
+    policy_only(call)
+    tangent = Tangent(call.evaluator, joint_root(samplings(call, what)))
+    call.declaration.confirm(call.evaluator.nominal.predictions)
+    return tangent
 
-    def __init__(self, call: Call, what: str) -> None:
-        policy_only(call)
-        self.evaluator, self.samplings = call.evaluator, samplings(call, what)
-        space, self.root = call.evaluator.space, joint_root(self.samplings)
-        self.gradient, slopes = marginal_costs(call.evaluator), np.ones(len(space.origin))
-        call.declaration.confirm(call.evaluator.nominal.predictions)
-        for place, link in space.links:
-            slopes[place] = link.slope(space.origin[place])
-        self.moves = slopes[:, None] * space.design @ self.root
-        """The predictions' gradients in u."""
-        self.slope = along(self.gradient, self.moves)
-        self.variance = float(self.slope @ self.slope)
 
-    def shares(self, parts: Array) -> Array:
-        return parts / self.variance + 0.0 if self.variance else np.zeros(len(parts))
+def _shares(tangent: Tangent, parts: Array) -> Array:
+    return parts / tangent.length**2 + 0.0 if tangent.length else np.zeros(len(parts))
 
-    def notes(self) -> tuple[str, ...]:
-        """Whether the shares speak for more than the best fit itself."""
-        if not self.variance:
-            return (
-                "With its integers fixed, the plan's value has no slope in the uncertain "
-                "predictions, so every share is 0. simulate() shows any steps that it takes.",
-            )
-        used = self.moves[self.evaluator.policy.used]
-        lengths = np.linalg.norm(used, axis=1, keepdims=True)
-        axes = np.linalg.svd(used / np.where(lengths > 0, lengths, 1), full_matrices=False)[2]
-        length, change = norm(self.slope), "may change: time ran out before that was tried"
-        with suppress(OutOfTimeError):
-            bend = Bend(self.evaluator, self.gradient)
-            steps = (
-                s * _REACH * u for u in (self.slope / length, *axes[:_MOST_AXES]) for s in (1, -1)
-            )
-            if all(abs(bend.at(self.root @ u)) <= _MATERIAL * _REACH * length for u in steps):
-                return ()
-            change = f"changes within {_REACH:g} standard errors"
-        return (f"These shares hold near the fit only, as the best plan {change}. See simulate().",)
+
+def _notes(call: Call, tangent: Tangent) -> tuple[str, ...]:
+    """Whether the shares speak for more than the best fit itself."""
+    if not tangent.length:
+        return (
+            "With its integers fixed, the plan's value has no slope in the uncertain predictions, "
+            "so every share is 0. simulate() shows any steps that it takes.",
+        )
+    used = tangent.moves[call.evaluator.policy.used]
+    lengths = np.linalg.norm(used, axis=1, keepdims=True)
+    axes = np.linalg.svd(used / np.where(lengths > 0, lengths, 1), full_matrices=False)[2]
+    directions = (tangent.slope / tangent.length, *axes[:_MOST_AXES])
+    bends = (tangent.bend_at(sign * _REACH * u) for u in directions for sign in (1, -1))
+    with suppress(OutOfTimeError):
+        if all(bend <= _MATERIAL * _REACH * tangent.length for bend in bends):
+            return ()
+    change = f"changes within {_REACH:g} standard errors"
+    change = "may change: time ran out before that was tried" if call.settings.expired else change
+    return (f"These shares hold near the fit only, as the best plan {change}. See simulate().",)
 
 
 def drivers(call: Call) -> pd.DataFrame:
-    tangent, evaluator = Tangent(call, "`drivers`"), call.evaluator
+    tangent, evaluator = _tangent(call, "`drivers`"), call.evaluator
     columns = {
         "forecast": evaluator.nominal.predictions,
         "std_error": np.linalg.norm(tangent.moves, axis=1),
         "marginal_cost": evaluator.policy.sense * tangent.gradient + 0.0,
-        "share": tangent.shares(tangent.gradient * (tangent.moves @ tangent.slope)),
+        "share": _shares(tangent, tangent.gradient * (tangent.moves @ tangent.slope)),
     }
     labels = [label for forecast in evaluator.space.forecasts for label in forecast.labels]
     table = pd.DataFrame(columns, label_index(labels, "param"))
     table = table.sort_values("share", ascending=False, kind="stable")
-    table.attrs["notes"] = tangent.notes()
+    table.attrs["notes"] = _notes(call, tangent)
     return table
 
 
@@ -106,7 +96,7 @@ def value_of_data(call: Call, X: Any, regression: Any) -> pd.Series[float]:
             "a Regression."
         )
     table, rows, offset = spec.design("X_candidates", as_table(X, None))
-    tangent = Tangent(call, "`value_of_data`")
+    tangent = _tangent(call, "`value_of_data`")
     slope = space.pull_back(tangent.gradient, np.zeros(space.size))[space.parts[k]] @ sampling.root
     moves = rows @ fitting.frame.basis @ sampling.root
     noise = sampling.outcome.variance_of_f(rows @ fitting.frame.centre + offset, spec.link)
@@ -115,8 +105,8 @@ def value_of_data(call: Call, X: Any, regression: Any) -> pd.Series[float]:
     # A row outside the training rows' span is spent on a direction of its own.
     whole = first_guess(spec).frame
     gains[np.any(along(rows, whole.basis[:, whole.flat]), axis=1)] = 0.0
-    shares = pd.Series(tangent.shares(gains), table.frame.index, name="share")
-    shares.attrs["notes"] = tangent.notes()
+    shares = pd.Series(_shares(tangent, gains), table.frame.index, name="share")
+    shares.attrs["notes"] = _notes(call, tangent)
     return shares
 
 

@@ -14,7 +14,7 @@ from pyomo_opcost.results import CostRange
 from pyomo_opcost.tables.data import number
 
 _SCREENING_SHARE = 0.2  # of the time that is left
-_SCREENING_SECONDS = 5.0  # it only narrows one end, which is not worth a long wait
+_SCREENING_SECONDS = 3.0  # it only narrows one end, which is not worth a long wait
 _GIVEN_PLAN = (
     "The plan is taken as given. If it narrowly beat its rivals under this same fit, its value is "
     "flattered; cost_range(confidence=...) holds however the plan was chosen."

@@ -7,14 +7,16 @@ u's part along it is Student's t, however many coefficients there are.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse, stats
 
-from pyomo_opcost.analysis.slopes import Bend, marginal_costs
+from pyomo_opcost.analysis.slopes import Tangent
 from pyomo_opcost.analysis.standard_errors import joint_root
-from pyomo_opcost.arrays import Array, norm
+from pyomo_opcost.arrays import Array
+from pyomo_opcost.errors import OpCostError
 from pyomo_opcost.formulations import OPTIMISTIC, PESSIMISTIC
 from pyomo_opcost.policy import Cell
 from pyomo_opcost.regression.sampling import Distance, Sampling
@@ -23,8 +25,11 @@ from pyomo_opcost.tolerances import CANCELLED, FORGIVEN
 
 SIDES = (OPTIMISTIC, PESSIMISTIC)
 _SCREENING = 0.1  # the share of the error that is spent on ruling out far models
-_REACHES = (1.125, 2.0)  # of the screened radius: the first suits a clear winner, the second a cone
-_CLOSE = 0.03  # the share of a radius that is not worth a longer search
+_MARGINS = (
+    0.125,
+    1.0,
+)  # around the cap, as shares of it: for a clear winner, and for a narrow cone
+_CLOSE = 0.05  # the share of a radius that is not worth a longer search
 _STEP = 1e-4  # in f, for a link's second derivative, which only enters a small allowance
 
 
@@ -76,59 +81,71 @@ class Radii:
         return float(stats.t.isf(chance, self._df))
 
     @cached_property
-    def _gradient(self) -> Array:
-        return marginal_costs(self._evaluator)
-
-    @cached_property
-    def _slope(self) -> Array:
-        """V's gradient in u. Its length is V's standard error."""
-        space = self._evaluator.space
-        return space.pull_back(self._gradient, np.zeros(space.size)) @ self._root
+    def _tangent(self) -> Tangent:
+        return Tangent(self._evaluator, self._root)
 
     def _within_cone(self, side: int, near: float, far: float) -> float:
-        """The convex end's radius, from how far V's gradient can turn within `far`."""
-        length, decision = norm(self._slope), self._evaluator.nominal.decision
-        if near >= far or decision.value - decision.bound >= FORGIVEN * length:
+        """The convex end's radius. `side` is the other end's, toward which V bends.
+
+        Only a true model in the cap beyond `near` can pass this end. An ellipsoid holds that cap,
+        and V's bend over a larger copy of it limits how far V's gradient turns inside it.
+        """
+        tangent, decision, best = self._tangent, self._evaluator.nominal.decision, far
+        if near >= far or decision.value - decision.bound >= FORGIVEN * tangent.length:
             return far
-        bend, best = Bend(self._evaluator, self._gradient), far
-        for reach in (share * far for share in _REACHES):
+        axis, deep, wide = (
+            side * tangent.slope / tangent.length,
+            far - near,
+            (far**2 - near**2) ** 0.5,
+        )
+        shape = wide * np.eye(len(axis)) + (deep - wide) * np.outer(axis, axis)
+        with suppress(OpCostError):  # no proof is a valid outcome here
+            kept = 1 - tangent.bend_at(far * axis) / (far * tangent.length)
+            for margin in _MARGINS if kept > near / far else ():
 
-            def radius(excess: float, reach: float = reach) -> float:
-                turn = np.arcsin(np.clip(excess / (reach - far) / length, 0, 1))
-                along = far * np.cos(max(np.arccos(near / far) - turn, 0))
-                return min(along / (1 - excess / reach / length), far) if along < far else far
+                def radius(bend: float, margin: float = margin) -> float:
+                    change = max(bend, 0.0) / margin / tangent.length
+                    turn = np.arctan2(change / wide, max(1 - (change / deep) ** 2, 0) ** 0.5)
+                    return float(far * np.cos(max(np.arccos(near / far) - turn, 0)) / kept)
 
-            def enough(found: float, proved: float, best: float = best) -> bool:
-                return radius(found) >= (1 - _CLOSE) * min(radius(proved), best)
+                def enough(found: float, proved: float, best: float = best) -> bool:
+                    goal = min(radius(proved), best)
+                    return radius(found) >= (1 - _CLOSE) * goal
 
-            best = min(best, radius(bend.most(side, self._scale * reach**2, enough)))
-            if near >= (1 - _CLOSE) * best:
-                break
-        return float(best)
+                bend = tangent.most_bend(side, near * axis, (1 + margin) * shape, enough)
+                best = min(best, radius(bend))
+                if near >= (1 - _CLOSE) * best:
+                    break
+        return best
 
     def _is_flat(self, reach: float) -> bool:
         """Whether V is proved affine within this radius, up to the solvers' noise."""
-        length = norm(self._slope)
-        if not length:
-            return False
-        bend, noise = Bend(self._evaluator, self._gradient), FORGIVEN * length * reach
-        step = self._root @ self._slope * (reach / length)
+        tangent = self._tangent
+        noise, axes = FORGIVEN * tangent.length * reach, reach * np.eye(len(tangent.slope))
 
         def enough(found: float, proved: float) -> bool:
             return found > noise or proved <= noise
 
-        return all(abs(bend.at(sign * step)) <= noise for sign in (1, -1)) and all(
-            bend.most(side, self._scale * reach**2, enough) <= noise for side in SIDES[::-1]
-        )
+        with suppress(OpCostError):
+            ends = (sign * reach * tangent.slope / tangent.length for sign in SIDES)
+            return (
+                noise > 0
+                and all(tangent.bend_at(u) <= noise for u in ends)
+                and all(
+                    tangent.most_bend(side, 0 * axes[0], axes, enough) <= noise
+                    for side in SIDES[::-1]
+                )
+            )
+        return False
 
     def _curved(self, side: int) -> float:
         """V's bias from the links' curvature across its gradient, where that hurts this end."""
-        space, length, bias = self._evaluator.space, norm(self._slope), 0.0
-        for place, link in space.links if length else ():
+        space, tangent, bias = self._evaluator.space, self._tangent, 0.0
+        for place, link in space.links if tangent.length else ():
             f, moves = space.origin[place], space.design[place] @ self._root
             bends = (link.slope(f + _STEP) - link.slope(f - _STEP)) / (2 * _STEP)
-            across = np.sum(moves**2, axis=1) - (moves @ self._slope / length) ** 2
-            bias += float(self._gradient[place] * bends @ across) / 2 / length
+            across = np.sum(moves**2, axis=1) - (moves @ tangent.slope / tangent.length) ** 2
+            bias += float(tangent.gradient[place] * bends @ across) / 2 / tangent.length
         return max(side * bias, 0.0)
 
 

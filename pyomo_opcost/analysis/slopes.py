@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from pyomo_opcost.analysis.call import Call
-from pyomo_opcost.arrays import INF, Array, Mask
+from pyomo_opcost.arrays import INF, Array, norm
 from pyomo_opcost.certificate import Certificate
 from pyomo_opcost.engine import Run, advance_all, choices
-from pyomo_opcost.errors import DataError, OpCostError, SolverError
+from pyomo_opcost.errors import DataError, SolverError
 from pyomo_opcost.formulations import Goal, Instance
 from pyomo_opcost.policy import Cell, PolicySolver
 from pyomo_opcost.policy.variants import with_integers_fixed
 from pyomo_opcost.regression import Space
+from pyomo_opcost.regression.covariance import Covariance, along
+from pyomo_opcost.regression.nominal import first_guess
+from pyomo_opcost.regression.space import Forecast
 from pyomo_opcost.search.evaluator import Evaluator
 from pyomo_opcost.search.pool import Point
 from pyomo_opcost.solvers import choose_solver
@@ -42,46 +44,63 @@ def marginal_costs(evaluator: Evaluator) -> Array:
     return decision.gradient
 
 
-class Bend:
-    """V less its tangent at the best fit. Each link is replaced by its own tangent."""
+class Tangent:
+    """V near the best fit, in coordinates u that are independent standard errors: z = root·u.
 
-    def __init__(self, evaluator: Evaluator, gradient: Array) -> None:
-        policy = evaluator.policy
-        tilted = replace(policy, offset_slope=policy.offset_slope - gradient)
-        space = _straightened(evaluator.space, policy.used)
-        self._evaluator = Evaluator(Instance(space, tilted), evaluator.settings.auxiliary())
-        self._origin = self._evaluator.evaluate(np.zeros(space.size), evaluator.nominal.decision.x)
+    Each link is replaced by its own tangent. V's *bend* is V less its tangent.
+    """
 
-    def at(self, z: Array) -> float:
-        return self._evaluator.evaluate(z, self._origin.decision.x).value - self._origin.value
+    def __init__(self, evaluator: Evaluator, root: Array) -> None:
+        space, policy, self._nominal = evaluator.space, evaluator.policy, evaluator.nominal
+        self.gradient, slopes = marginal_costs(evaluator), np.ones(len(space.origin))
+        for place, link in space.links:
+            slopes[place] = link.slope(space.origin[place])
+        self.moves: Array = slopes[:, None] * space.design @ root
+        """The predictions' gradients in u."""
+        self.slope = along(self.gradient, self.moves)
+        self.length = norm(self.slope)
+        """V's standard error."""
+        self._tilted = replace(policy, offset_slope=policy.offset_slope - self.gradient)
+        self._level = self._nominal.value - float(self.gradient @ self._nominal.predictions)
+        self._labels = [label for forecast in space.forecasts for label in forecast.labels]
+        self._solver, self._settings = PolicySolver(self._tilted), evaluator.settings.auxiliary()
 
-    def most(self, side: int, slack: float, enough: Callable[[float, float], bool]) -> float:
-        """A proved limit on how far V passes its tangent toward this side, over the good models.
+    def bend_at(self, u: Array) -> float:
+        """Its size, at the end of a MILP's interval that makes it larger."""
+        predictions, start = self._nominal.predictions + self.moves @ u, self._nominal.decision.x
+        found = self._solver.solve(predictions, self._settings, start, 0.0)
+        return max(abs(found.value - self._level), abs(found.bound - self._level))
+
+    def most_bend(
+        self, side: int, centre: Array, axes: Array, enough: Callable[[float, float], bool]
+    ) -> float:
+        """A proved limit on the bend toward this side, over u = centre + axes·v with ‖v‖ ≤ 1.
 
         The search stops once `enough(found, proved)`, or when its time is up.
         """
-        evaluator, goal, start = self._evaluator, Goal.end(side, slack), side * self._origin.value
+        count, level = axes.shape[1], side * self._level
+        ball = Covariance.of(range(count), np.zeros(count), np.eye(count))
+        rows, offset = (
+            ball.place(self.moves @ axes)[0],
+            self._nominal.predictions + self.moves @ centre,
+        )
+        space = Space(
+            [first_guess(ball)], [Forecast(self._labels, 0, rows, None, offset)], self._tilted.used
+        )
+        evaluator, goal = (
+            Evaluator(Instance(space, self._tilted), self._settings),
+            Goal.end(side, 1.0),
+        )
 
         def settled(certificate: Certificate[Point]) -> bool:
             found = certificate.incumbent
-            return found is not None and enough(start - found.score, start - certificate.bound)
+            return found is not None and enough(level - found.score, level - certificate.bound)
 
-        with suppress(OpCostError):  # no proof is a valid outcome here
-            methods = choices(evaluator.instance, goal)
-            run = Run(evaluator, goal, methods, evaluator.settings, enough=settled)
+        if evaluator.evaluate(np.zeros(space.size), self._nominal.decision.x).finite:
+            run = Run(
+                evaluator, goal, choices(evaluator.instance, goal), self._settings, enough=settled
+            )
             advance_all([run])
             if run.point is not None and run.point.finite and not run.verdict.conflicts:
-                return max(start - run.verdict.bound, 0.0)
+                return max(level - run.verdict.bound, 0.0)
         return INF
-
-
-def _straightened(space: Space, used: Mask) -> Space:
-    forecasts, start = [], 0
-    for forecast in space.forecasts:
-        f = space.origin[start : (start := start + len(forecast.labels))]
-        if (link := forecast.link) is not None:
-            rows, slope = forecast.rows, link.slope(f)
-            offset = link.value(f) + slope * (forecast.offset - f)
-            forecast = replace(forecast, rows=slope[:, None] * rows, offset=offset, link=None)
-        forecasts.append(forecast)
-    return Space(space.fittings, forecasts, used) if space.links else space
