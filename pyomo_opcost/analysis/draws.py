@@ -35,7 +35,13 @@ def draw(
                     f"noise=True needs to know how {name} scatters around its forecast, which an "
                     "Estimate or a fit to shares does not say. Give its Prediction past `errors`."
                 )
-            values[:, place] = outcome.draw(f, link, random)
+            if outcome.link not in (None, link):
+                raise DataError(
+                    f"The outcomes of {name} scatter around the link {outcome.link.name!r}. Give "
+                    "its Prediction that link, or past `errors`."
+                )
+            drawn = outcome.draw(f, random)  # with no link of its own, it is a draw of f
+            values[:, place] = drawn if link is None or outcome.link else link.value(drawn)
             alone = (
                 ", drawn independently for each entry. If errors move together, that understates "
                 "the spread: pass `errors`"

@@ -95,11 +95,11 @@ def value_of_data(call: Call, X: Any, regression: Any) -> pd.Series[float]:
             "An Estimate does not say how much one observation tells. Pass the statsmodels fit, or "
             "a Regression."
         )
-    table, rows, offset = spec.design("X_candidates", as_table(X, None))
+    table, rows, offset = spec.design("X_candidates", as_table(X, spec, None))
     tangent = _tangent(call, "`value_of_data`")
     slope = space.pull_back(tangent.gradient, np.zeros(space.size))[space.parts[k]] @ sampling.root
     moves = rows @ fitting.frame.basis @ sampling.root
-    noise = sampling.outcome.variance_of_f(rows @ fitting.frame.centre + offset, spec.link)
+    noise = sampling.outcome.variance_of_f(rows @ fitting.frame.centre + offset)
     spread = noise + np.sum(moves**2, axis=1)
     gains = np.divide((moves @ slope) ** 2, spread, out=np.zeros(len(rows)), where=spread > 0)
     # A row outside the training rows' span is spent on a direction of its own.

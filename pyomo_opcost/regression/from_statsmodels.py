@@ -37,16 +37,22 @@ _ESTIMABLE = 1e-8  # the share of a row that rounding can put outside the traini
 class Formula:
     """The fit's own formula. patsy cannot be pickled, so a stored copy has lost it."""
 
+    terms: list[Any]
     fit: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Formula, ()
+        return Formula, (self.terms,)
 
     def __deepcopy__(self, memo: Any) -> Formula:
         return self
 
     def apply(self, X: Any) -> Any:
         if self.fit is None:
+            if isinstance(X, pd.DataFrame) and {*self.terms} - {*X.columns, "Intercept"}:
+                raise DataError(
+                    "A formula does not survive pickling, so pass its design matrix, with the "
+                    f"columns {listing(map(repr, self.terms))}."
+                )
             return X
         if not isinstance(X, pd.DataFrame):
             raise DataError("A fit with a formula needs a DataFrame with the formula's columns.")
@@ -57,7 +63,7 @@ class Formula:
         except Exception as error:
             cause = " ".join(str(error.__cause__ or error).split("\n")[0].split())
             raise DataError(f"The fit's formula cannot be applied: {cause}") from error
-        return pd.DataFrame(design, X.index, self.fit.model.exog_names[: design.shape[1]])
+        return pd.DataFrame(design, X.index, self.terms)
 
 
 @dataclass(frozen=True)
@@ -169,7 +175,7 @@ def read_statsmodels(fit: Any) -> Fitted:
     constant = next(iter(np.flatnonzero((X == 1).all(axis=0)).tolist()), None)
     encoding: Any = None if constant is None else Constant(names[constant], constant, len(names))
     if hasattr(model, "formula"):
-        encoding = Formula(fit)
+        encoding = Formula(names, fit)
     elif not hasattr(model.data.orig_exog, "iloc"):  # statsmodels made the names up
         encoding = Constant(
             None if constant is None else names[constant], constant, len(names), names
@@ -188,7 +194,7 @@ def read_statsmodels(fit: Any) -> Fitted:
         df=float(df),
         origin=f"the{robust} covariance of the {kind} fit",
         exact=kind in ("OLS", "WLS", "GLS") and not robust,
-        outcome=_outcome(fit, family, cov),
+        outcome=replace(_outcome(fit, family, cov), link=link),
         offsets=tuple(_offset(model, *pair) for pair in given.items()),
         sizes=sizes,
         unseen=unseen,
@@ -255,9 +261,11 @@ def _outcome(fit: Any, kinds: set[str], cov: Array) -> Outcome:
         "RLM",
     }:  # their `scale` is not a variance, but the covariance implies one
         scale = float(np.sum(model.exog @ cov * model.exog)) / (len(y) - fit.df_resid)
-        return Outcome(Scatter.ADDED, scale=scale, residuals=thinned(y - mean))
+        return Outcome(Scatter.RESIDUALS, scale=scale, residuals=thinned(y - mean))
     if kinds & _LINEAR:
-        return Outcome(Scatter.ADDED, scale=float(fit.scale), residuals=thinned(y - mean) * widened)
+        return Outcome(
+            Scatter.RESIDUALS, scale=float(fit.scale), residuals=thinned(y - mean) * widened
+        )
     family = getattr(model, "family", model)
     name, scale = type(family).__name__, float(fit.scale)
     if name in ("Logit", "Binomial"):  # a share of an unknown number of trials cannot be drawn
@@ -273,4 +281,4 @@ def _outcome(fit: Any, kinds: set[str], cov: Array) -> Outcome:
     if power is None:
         raise DataError(f"The GLM family {name} is not one of statsmodels' own. {FROM_DRAWS}")
     residuals = thinned((y - mean) / mean ** (power / 2)) * widened
-    return Outcome(Scatter.SCALED, 0.0, scale, power, residuals)
+    return Outcome(Scatter.PEARSON, 0.0, scale, power, residuals)

@@ -8,7 +8,7 @@ from enum import Enum
 import numpy as np
 
 from pyomo_opcost.arrays import Array
-from pyomo_opcost.regression.links import Link
+from pyomo_opcost.regression.links import LINKS, Link
 
 MOST_RESIDUALS = 10_000  # a sample of this size stands for any more
 
@@ -16,9 +16,9 @@ MOST_RESIDUALS = 10_000  # a sample of this size stands for any more
 class Scatter(Enum):
     """The values say where simulated noise comes from."""
 
-    ADDED = "resampled residuals"
+    RESIDUALS = "resampled residuals"
     NORMAL = "normal errors"
-    SCALED = "resampled Pearson residuals"
+    PEARSON = "resampled Pearson residuals"
     POISSON = "Poisson counts"
     SPREAD = "negative binomial counts"
     BINARY = "yes-or-no events"
@@ -33,28 +33,22 @@ class Outcome:
     scale: float = 0.0
     power: float = 0.0
     residuals: Array = field(default_factory=lambda: np.zeros(0))
-    """Of f if they are added, and otherwise in units of √(μ^power)."""
+    """In units of √(μ^power)."""
+    link: Link | None = None
+    """What takes f to μ."""
 
-    def variance(self, mean: Array) -> Array:
-        return self.linear * mean + self.scale * mean**self.power
-
-    def variance_of_f(self, f: Array, link: Link | None) -> Array:
+    def variance_of_f(self, f: Array) -> Array:
         """One observation tells as much as a measurement of f with this variance."""
-        if link is None:
-            return self.variance(f)
-        return self.variance(link.value(f)) / link.slope(f) ** 2
+        mean, slope = (f, 1.0) if self.link is None else (self.link.value(f), self.link.slope(f))
+        return np.asarray((self.linear * mean + self.scale * mean**self.power) / slope**2)
 
-    def draw(self, f: Array, link: Link | None, random: np.random.Generator) -> Array:
+    def draw(self, f: Array, random: np.random.Generator) -> Array:
         """One independent outcome for each entry of f."""
-        added = self.scatter in (Scatter.ADDED, Scatter.NORMAL)
-        f = f + random.choice(self.residuals, f.shape) if added else f
-        mean = f if link is None else link.value(f)
-        if added:
-            return mean
+        mean = f if self.link is None else self.link.value(f)
         if self.scatter is Scatter.BINARY:
             return np.asarray(random.random(f.shape) < mean, float)
         mean = np.maximum(mean, 0.0) if self.linear or self.power else mean
-        if self.scatter is Scatter.SCALED:
+        if len(self.residuals):
             drawn = mean + mean ** (self.power / 2) * random.choice(self.residuals, f.shape)
             return np.asarray(np.maximum(drawn, 0.0) if self.power else drawn)
         if self.scatter is Scatter.SPREAD:  # a Poisson count around a gamma rate
@@ -63,8 +57,8 @@ class Outcome:
         return np.asarray(random.poisson(mean), float)
 
 
-COUNTS = Outcome(Scatter.POISSON, linear=1.0)
-EVENTS = Outcome(Scatter.BINARY, linear=1.0, scale=-1.0, power=2.0)
+COUNTS = Outcome(Scatter.POISSON, linear=1.0, link=LINKS["exp"])
+EVENTS = Outcome(Scatter.BINARY, linear=1.0, scale=-1.0, power=2.0, link=LINKS["sigmoid"])
 
 
 def thinned(residuals: Array) -> Array:

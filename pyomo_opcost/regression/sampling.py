@@ -75,7 +75,7 @@ def sampling_of(fitting: Fitting, what: str) -> Sampling:
         origin = f"the likelihood of the {loss.name} fit"
         return Sampling(axes @ vectors / np.sqrt(values), rank, 0.5, INF, origin, False, outcome)
     scale = 0.0 if fitting.is_perfect else fitting.least / (rows - rank)
-    residuals, scatter = spec.training.residuals, Scatter.ADDED
+    residuals, scatter = spec.training.residuals, Scatter.RESIDUALS
     if residuals is None:  # chunks leave only their variance
         scores = stats.norm.ppf((np.arange(_NORMAL_SCORES) + 0.5) / _NORMAL_SCORES)
         residuals = scores * (fitting.least / spec.training.factor.weight) ** 0.5

@@ -64,7 +64,7 @@ def read_source(
     elif X_new is None:
         raise DataError(f"Pass X_new: the features of a row for each index of {param}.")
     else:
-        table, rows, offset = spec.design(name, as_table(X_new, scalar))
+        table, rows, offset = spec.design(name, as_table(X_new, spec, scalar))
         index = table.index
     chosen = LINKS[link] if link else spec.link
     if is_statsmodels(regression) and spec.link not in (None, chosen):
@@ -85,8 +85,11 @@ def specification_of(regression: Any) -> Specification:
     )
 
 
-def as_table(X_new: Any, scalar: bool | None) -> Any:
-    """One row may come without its second dimension."""
+def as_table(X_new: Any, spec: Specification, scalar: bool | None) -> Any:
+    """One row may come without its second dimension, and so may one named column."""
+    name = X_new.name if isinstance(X_new, pd.Series) else None
+    if isinstance(name, str) and name in spec.reported()[0] and name not in X_new.index:
+        return X_new.to_frame()
     if isinstance(X_new, Mapping):
         return pd.DataFrame(X_new if any(map(np.ndim, X_new.values())) else [X_new])
     if scalar is False or np.ndim(X_new) != 1:

@@ -64,22 +64,28 @@ def test_a_warning_says_when_the_plan_changes_or_the_value_is_flat():
 
 
 @pytest.mark.parametrize("own", [False, True])
-@pytest.mark.parametrize("counts", [False, True])
-def test_the_value_of_a_row_is_what_a_refit_with_it_removes(counts, own):
-    target, family = ("visits", sm.families.Poisson()) if counts else ("sales", None)
-
+@pytest.mark.parametrize(
+    ("target", "family", "loss", "link"),
+    [
+        ("sales", sm.families.Gaussian(), "squared", None),
+        ("visits", sm.families.Poisson(), "poisson", "exp"),
+        ("sold_out", sm.families.Binomial(), "logistic", "sigmoid"),
+    ],
+)
+def test_the_value_of_a_row_is_what_a_refit_with_it_removes(target, family, loss, link, own):
     def fit_to(table):
         return smf.glm(f"{target} ~ shop + price", table, family=family).fit(tol=1e-12)
 
+    def variance(fit):
+        return g @ np.linalg.solve(-fit.model.hessian(fit.params, scale=1), g)
+
     fit, expected = fit_to(HISTORY), []
-    g = WEIGHTS * (fit.predict(NEW).to_numpy() if counts else 1) @ DESIGN
+    g = WEIGHTS * family.link.inverse_deriv(DESIGN @ fit.params) @ DESIGN
     for k in CANDIDATES.index:  # an observation at its forecast leaves the coefficients alone
         row = CANDIDATES.loc[[k]].assign(**{target: fit.predict(CANDIDATES)})
-        after = fit_to(pd.concat([HISTORY, row])).normalized_cov_params
-        expected.append(1 - g @ after @ g / (g @ fit.normalized_cov_params @ g))
-    loss = "poisson" if counts else "squared"
+        expected.append(1 - variance(fit_to(pd.concat([HISTORY, row]))) / variance(fit))
     source = oc.Regression(HISTORY[["shop", "price"]], HISTORY[target], loss=loss) if own else fit
-    shares = declare(source, NEW).value_of_data(CANDIDATES)
+    shares = declare(source, NEW, link=link).value_of_data(CANDIDATES)
     assert shares.to_dict() == pytest.approx(dict(enumerate(expected)), rel=1e-4)
 
 

@@ -156,6 +156,11 @@ def test_the_index_serves_the_formula_and_a_scalar_takes_one_row():
         assert nominal(fit, row) == pytest.approx([fit.predict(NEW)["a"]])
 
 
+def test_one_feature_may_come_as_its_column():
+    fit = sm.OLS(HISTORY.sales, HISTORY.price).fit()
+    assert nominal(fit, NEW.price) == pytest.approx(fit.predict(NEW.price).to_numpy())
+
+
 def test_params_that_share_a_fit_share_its_errors():
     def spread(buy, sell):
         m = pyo.ConcreteModel()
@@ -171,6 +176,8 @@ def test_params_that_share_a_fit_share_its_errors():
 def test_a_stored_problem_and_a_parallel_sweep_keep_working():
     problem = declare(LINEAR["HC3"](), NEW)
     again = pickle.loads(pickle.dumps(problem))
+    with pytest.raises(oc.DataError, match="design matrix"):
+        again.solve().fits[0].predict(NEW)
     assert ends(again.cost_range(loss_slack=4)) == pytest.approx(
         ends(problem.cost_range(loss_slack=4))
     )
