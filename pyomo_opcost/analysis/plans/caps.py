@@ -58,7 +58,7 @@ class Caps:
         """One cap on all the good models, in ŷ alone: P's tangent at the fit, raised."""
         own, nominal = self._own, self._own.evaluator.nominal
         if own.policy.cell is Cell.OBJECTIVE:
-            return self._through(nominal)
+            return self.through(nominal)
         slope = tangent(own.evaluator, nominal).gradient
         level = replace(own.policy, offset_slope=own.policy.offset_slope - slope)
         rest, move = Variant(self._call, level, self._slack), own.worst.value - nominal.value
@@ -85,7 +85,7 @@ class Caps:
         if not point.finite or top - own.value(point) <= noise:
             return []
         if own.policy.cell is Cell.OBJECTIVE:
-            part.caps = [*part.caps, self._through(point)]
+            part.caps = [*part.caps, self.through(point)]
             return [part]
         if self._shape is None:
             return []
@@ -100,7 +100,8 @@ class Caps:
                 return [part]
         return self._halves(part, point, u, rule.binding, noise) if self.splits else []
 
-    def _through(self, point: Point) -> Array:
+    def through(self, point: Point) -> Array:
+        """The piece of P at the point. It is a cap only where P is concave."""
         offset = point.piece.offset + self._own.constant
         return np.concatenate([[offset], np.zeros(self._space.size), point.piece.gradient])
 

@@ -191,6 +191,9 @@ class _Rivals:
 
     def _follow_lead(self) -> None:
         """A duel's gain counts only once the best policy at its model has been solved for."""
+        if self._caps.splits and self._lead[0] > self._record.most:
+            with suppress(SolverError):
+                self._climb()
         (gain, z, start), self._lead = self._lead, (-INF, *self._lead[1:])
         with suppress(OutOfTimeError):
             for step in _INWARD if gain > self._record.most else ():
@@ -198,6 +201,13 @@ class _Rivals:
                     break
         if gain > -INF:
             self._learn(self._record.rival.decision.x)
+
+    def _climb(self) -> None:
+        """P is convex, so a duel against its tangent at the lead can only raise the lead."""
+        rivals, before = pinned(self._policy, self._integers_of(self._lead[2])), -INF
+        while rivals.cell is Cell.RHS and self._lead[0] > before and not self._call.settings.expired:
+            before, piece = self._lead[0], self._caps.through(self._own.evaluator.evaluate(self._lead[1]))
+            self._fight(rivals, replace(self._caps.whole(piece, INF), caps=[piece]), 0.0)
 
     def _refined(self, part: Part, found: Outcome) -> list[Part]:
         allowed, excess = self._record.allowed, found.gain - self._found

@@ -245,18 +245,23 @@ class Safest:
         )
 
     def _notes(self, trial: Variant) -> list[str]:
-        """The price of safety, against the plan that is best at the fit."""
-        usual, shown = next(iter(self._trials.values()))[1], self._evaluator.instance.shown
+        shown = self._evaluator.instance.shown
         if trial.worst.value == INF:
             return [Warned(f"No safe plan was found, and this model breaks it. {trial.failure()}")]
+        found = trial.value(trial.worst)
+        if trial.ceiling - found <= self._yardstick(trial).allowed(self._call.settings.rel_gap):
+            return [self._price(trial)]
+        seen = f"The worst model found for this plan, which is the one shown, gives {shown(found):.7g}."
         if trial.ceiling == INF:
-            found = shown(trial.value(trial.worst))
-            return [
-                f"No limit on this plan's worst case is proved. The worst found is {found:.7g}."
-            ]
+            return [f"No limit on this plan's worst case is proved. {seen}"]
+        return [self._price(trial), seen]
+
+    def _price(self, trial: Variant) -> str:
+        """The price of safety, against the plan that is best at the fit."""
+        usual = next(iter(self._trials.values()))[1]
         if trial is usual:
             extent = "" if self._closed else " found"
-            return [f"The plan that is best at the fit is also the safest{extent}, at no price."]
+            return f"The plan that is best at the fit is also the safest{extent}, at no price."
         price = max(trial.value(trial.evaluator.nominal) - self._evaluator.nominal.value, 0.0)
         saving = usual.value(usual.worst) - trial.ceiling
         if saving == INF:
@@ -265,7 +270,7 @@ class Safest:
             gain = f"and better by at least {saving:.6g} in the worst case"
         else:
             gain = "whose own worst case is not proved, and may be no worse"
-        return [
+        return (
             f"The price of safety: at the fitted forecast this plan is worse by {price:.6g} than "
             f"the one that is best there, {gain}."
-        ]
+        )
