@@ -35,7 +35,9 @@ def test_it_is_saved_without_outputs(name):
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
 
 
-@pytest.mark.parametrize("name", NOTEBOOKS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "planner.ipynb")) for n in NOTEBOOKS]
+)
 def test_it_runs_and_draws_with_every_answer_proved(name):
     outputs = outputs_of(name)
     assert any("image/png" in output.get("data", {}) for output in outputs)

@@ -10,7 +10,7 @@ evaluations that move every input, by orthogonal matching pursuit.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import count
 
 import numpy as np
@@ -18,7 +18,10 @@ from scipy import sparse
 
 from pyomo_opcost.arrays import Array, Indices, Sparse
 
-_DECODING = 32  # evaluations, which decode about five inputs among a thousand
+_DECODING = 28  # evaluations, which mostly decode three inputs among a thousand
+_MORE = 2
+_STARTS, _STUBBORN = 12, 200  # other first choices are tried once so few entries are left
+_SPARE = 10  # evaluations beyond the inputs chosen, so that no wrong choice fits by chance
 _AT_ONCE = 4_000_000  # correlations held in memory
 
 Range = tuple[int, int]
@@ -51,7 +54,7 @@ def find_slopes(
             settle(entries, span, effect)
         groups = _apart(effects)
         halvings = np.log2(max((stop - start for start, stop in effects), default=1))
-        if may_decode and len(groups) > 3 and len(groups) * halvings > 0.9 * _DECODING:
+        if may_decode and len(groups) > 3 and len(groups) * halvings > _DECODING:
             may_decode = False
             left = np.unique(np.concatenate([entries for entries, _ in effects.values()]))
             done, decoded = _decode(lambda move: change(move)[left], steps, noise[left])  # noqa: B023
@@ -119,25 +122,49 @@ def _apart(effects: Effects) -> list[list[Range]]:
 
 
 def _decode(change: Callable[[Array], Array], steps: Array, noise: Array) -> tuple[Indices, Sparse]:
-    """The entries that few inputs explain exactly, and their slopes."""
-    shares = np.random.default_rng(0).uniform(0, 1, (_DECODING, len(steps)))
-    seen = np.column_stack([change(share * steps) for share in shares])
-    # Inputs only ever step forward. Centring removes what that gives every column in common.
+    """The entries that few inputs explain exactly, and their slopes.
+
+    If that is some of them, it takes a few more evaluations at a time for the rest.
+    """
+    rng, left = np.random.default_rng(0), np.arange(len(noise))
+    shares, seen = np.zeros((0, len(steps))), np.zeros((len(noise), 0))
+    found: list[tuple[Indices, Indices, Array]] = []
+    for more in (_DECODING, *[_MORE] * 6):
+        # Shares near 0 or 1 tell inputs apart best, and irregular ones never tie.
+        shares = np.vstack([shares, rng.beta(0.3, 0.3, (more, len(steps)))])
+        seen = np.column_stack([seen, *(change(share * steps) for share in shares[-more:])])
+        for start in range(_STARTS):
+            for part in np.array_split(left, len(left) * len(steps) // _AT_ONCE + 1):
+                for entries, inputs, sizes in _pursue(shares, seen[part], noise[part], part, start):
+                    found.append((entries, inputs, sizes / steps[inputs]))
+                    left = np.setdiff1d(left, entries)
+            if not 0 < len(left) <= _STUBBORN:
+                break
+        if len(left) in (0, len(noise)):
+            break
+    return np.setdiff1d(np.arange(len(noise)), left), _matrix(found, len(noise), len(steps)).tocoo()
+
+
+def _pursue(
+    shares: Array, seen: Array, noise: Array, entries: Indices, start: int
+) -> Iterator[tuple[Indices, Indices, Array]]:
+    """Each entry takes the input that best explains what is left of it, until nothing is.
+
+    Its first choice passes over the `start` best, as a wrong first choice is seldom undone.
+    """
+    # Inputs only ever step forward. Centring removes what that gives them all in common.
     atoms, seen = (shares - shares.mean(axis=0)).T, seen - seen.mean(axis=1, keepdims=True)
     unit = atoms / np.linalg.norm(atoms, axis=1, keepdims=True)
-    found, done = [], []
-    for entries in np.array_split(np.arange(len(seen)), len(seen) * len(steps) // _AT_ONCE + 1):
-        chosen, rest = np.zeros((len(entries), 0), np.intp), seen[entries]
-        for width in range(1, _DECODING * 3 // 4):
-            chosen = np.column_stack([chosen, np.abs(rest @ unit.T).argmax(axis=1)])
-            basis = atoms[chosen]
-            weights = np.einsum("emk,em->ek", np.linalg.pinv(basis), seen[entries])
-            rest = seen[entries] - np.einsum("ek,ekm->em", weights, basis)
-            exact = np.abs(rest).max(axis=1, initial=0) <= noise[entries]
-            inputs = chosen[exact].ravel()
-            found.append(
-                (entries[exact].repeat(width), inputs, weights[exact].ravel() / steps[inputs])
-            )
-            done.append(entries[exact])
-            entries, chosen, rest = entries[~exact], chosen[~exact], rest[~exact]
-    return np.concatenate(done), _matrix(found, len(seen), len(steps)).tocoo()
+    chosen, rest = np.zeros((len(entries), 0), np.intp), seen
+    for width in range(1, len(shares) - _SPARE):
+        fits = np.abs(rest @ unit.T)
+        best = np.argsort(-fits, axis=1)[:, start] if start and width == 1 else fits.argmax(axis=1)
+        chosen = np.column_stack([chosen, best])
+        basis = atoms[chosen]
+        weights = np.einsum("emk,em->ek", np.linalg.pinv(basis), seen)
+        rest = seen - np.einsum("ek,ekm->em", weights, basis)
+        exact = np.abs(rest).max(axis=1, initial=0) <= noise
+        yield entries[exact].repeat(width), chosen[exact].ravel(), weights[exact].ravel()
+        entries, chosen, rest, seen, noise = (
+            a[~exact] for a in (entries, chosen, rest, seen, noise)
+        )

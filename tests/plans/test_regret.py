@@ -18,7 +18,8 @@ from tests.plans.cases import (
 )
 
 CASES = [
-    *(Depots(seed, (-1) ** seed) for seed in range(4)),
+    Depots(1, -1),
+    *(pytest.param(Depots(seed, (-1) ** seed), marks=pytest.mark.slow) for seed in (0, 2, 3)),
     Depots(4, big_m=True),
     Depots(5, -1, priced=True),
 ]

@@ -1,5 +1,6 @@
 """The two-stage robust plan, against every first stage over a fine grid of good models."""
 
+import numpy as np
 import pyomo.environ as pyo
 import pytest
 
@@ -96,3 +97,54 @@ def test_the_export_has_the_same_optimum(case, tmp_path):
     )
     problem.write(tmp_path / "safest.lp", robust=True, loss_slack=SLACK)
     assert "case1_own" in (tmp_path / "safest.lp").read_text()
+
+
+def test_with_one_good_model_it_is_the_best_plan():
+    problem = Depots().problem()
+    result = problem.robust(loss_slack=0)
+    assert (result.status, result.policy_value) == ("optimal", problem.solve().policy_value)
+    assert "also the safest" in result.notes[0]
+
+
+def test_predicted_costs_give_the_static_answer_for_a_continuous_recourse():
+    def buyer(demand):
+        m = pyo.ConcreteModel()
+        m.buy = pyo.Var(TOWNS, bounds=(0, 1))
+        m.all = pyo.Constraint(expr=sum(m.buy.values()) == 1)
+        level = dict(zip(TOWNS, (22, 10, 0), strict=True))
+        m.cost = pyo.Objective(expr=sum((demand[t] + level[t]) * m.buy[t] for t in TOWNS))
+        return m
+
+    prices = good_forecasts(rings=1) + np.array([22, 10, 0])
+    shares = np.linspace(0, 1, 401)[:, None]
+    least = (shares * prices[:, 0] + (1 - shares) * prices[:, 1:].min(axis=1)).max(axis=1).min()
+    problem = oc.Problem(buyer, prediction(), recourse=["buy[Lille]", "buy[Mons]"])
+    result = problem.robust(loss_slack=SLACK)
+    assert result.status == "optimal"
+    assert result.policy_value == pytest.approx(least, rel=1e-3)
+
+
+def test_a_search_with_no_time_never_understates_the_risk():
+    case, demands = Depots(), good_forecasts(rings=2)
+    problem = case.problem()
+    with pytest.warns(oc.OpCostWarning, match="Time ran out"):
+        result = problem.robust(loss_slack=SLACK, time_limit=0)
+    assert result.policy_value >= case.costs(as_array(result), demands).max()
+    assert result.bound <= min(case.costs(plan, demands).max() for plan in case.plans())
+    with pytest.warns(oc.OpCostWarning, match="Time ran out"):
+        regret = problem.regret(result, loss_slack=SLACK, time_limit=0)
+    assert (regret.status, regret.bound) == ("time_limit", np.inf)
+
+
+@pytest.mark.parametrize("call", ["robust", "regret"])
+def test_ctrl_c_keeps_the_answer_so_far(call):
+    def interrupt(update):
+        raise KeyboardInterrupt
+
+    problem = Depots().problem()
+    plan = [problem.solve()] * (call == "regret")
+    with pytest.raises(oc.Interrupted) as caught:
+        getattr(problem, call)(*plan, loss_slack=SLACK, progress=interrupt)
+    assert caught.value.result.status == "time_limit"
+    with pytest.raises(oc.DataError, match="method='cuts' does not fit"):
+        getattr(problem, call)(*plan, loss_slack=SLACK, method="cuts")

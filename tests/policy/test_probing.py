@@ -20,7 +20,7 @@ PATTERNS = {
     "neighbours": (lambda rng: np.eye(N) + 0.3 * np.eye(N, k=1) - 0.1 * np.eye(N, k=2), 30),
     "with their sum": (lambda rng: np.vstack([np.eye(N), np.ones(N)]), 10),
     "the rest of the season": (lambda rng: np.kron(np.eye(50), np.triu(np.ones((20, 20)))), 50),
-    "three anywhere": (lambda rng: scattered(rng, 3), 65),
+    "three anywhere": (lambda rng: scattered(rng, 3), 50),
     "all": (lambda rng: rng.normal(size=(2, 100)), 135),
 }
 

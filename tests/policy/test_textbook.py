@@ -156,6 +156,7 @@ def test_an_abstract_model_needs_only_the_problem_and_the_call(tmp_path):
     check(oc.Problem(diet(), prices, data=str(file)), optima)
 
 
+@pytest.mark.slow
 def test_every_call_takes_a_function(tmp_path):
     problem = oc.Problem(transport, forecast(*FUNCTIONS[transport])[0])
     nominal = problem.solve().policy_value

@@ -205,8 +205,13 @@ class _Rivals:
     def _climb(self) -> None:
         """P is convex, so a duel against its tangent at the lead can only raise the lead."""
         rivals, before = pinned(self._policy, self._integers_of(self._lead[2])), -INF
-        while rivals.cell is Cell.RHS and self._lead[0] > before and not self._call.settings.expired:
-            before, piece = self._lead[0], self._caps.through(self._own.evaluator.evaluate(self._lead[1]))
+        while (
+            rivals.cell is Cell.RHS and self._lead[0] > before and not self._call.settings.expired
+        ):
+            before, piece = (
+                self._lead[0],
+                self._caps.through(self._own.evaluator.evaluate(self._lead[1])),
+            )
             self._fight(rivals, replace(self._caps.whole(piece, INF), caps=[piece]), 0.0)
 
     def _refined(self, part: Part, found: Outcome) -> list[Part]:

@@ -35,7 +35,8 @@ from pyomo_opcost.policy.stages import COVERS, extensive, pinned
 from pyomo_opcost.program import Program, constant
 from pyomo_opcost.regression.sets.ellipsoid import ellipsoid
 from pyomo_opcost.results import Result
-from pyomo_opcost.search.verify import checked_value
+from pyomo_opcost.search.method import Candidate
+from pyomo_opcost.search.verify import checked_value, verify
 from pyomo_opcost.search.yardstick import is_good, yardstick
 from pyomo_opcost.solvers import Termination, solve
 from pyomo_opcost.tolerances import TIE
@@ -63,7 +64,13 @@ class Safest:
             self._evaluator.require_policy(self._evaluator.nominal),
         )
         assert nominal.decision.x is not None
-        self._prove(Bound(nominal.decision.bound, "sequential", "highs"))
+        # With one good model the question is the plain solve, which is judged by its own gap.
+        alone = not self._slack and self._evaluator.space.has_unique_fit
+        checked = verify(self._evaluator, Goal.trade_off(PESSIMISTIC, 0.0), Candidate(nominal.z))
+        alone = alone and checked is not None and checked.settled
+        self._prove(
+            Bound(nominal.value if alone else nominal.decision.bound, "sequential", "highs")
+        )
         x, exact = nominal.decision.x, True
         self._try(x)
         with suppress(OutOfTimeError):
@@ -251,7 +258,7 @@ class Safest:
         found = trial.value(trial.worst)
         if trial.ceiling - found <= self._yardstick(trial).allowed(self._call.settings.rel_gap):
             return [self._price(trial)]
-        seen = f"The worst model found for this plan, which is the one shown, gives {shown(found):.7g}."
+        seen = f"The worst model found for it, which is the one shown, gives {shown(found):.7g}."
         if trial.ceiling == INF:
             return [f"No limit on this plan's worst case is proved. {seen}"]
         return [self._price(trial), seen]
