@@ -1,14 +1,17 @@
 """`simulate` beside the loop that an analyst would write, on the same draws.
 
 The loop sets a mutable Param and calls Pyomo's persistent HiGHS, at its default gap of 10⁻⁴.
+Times are CPU seconds.
 """
+
+import time
 
 import numpy as np
 import pyomo.environ as pyo
 
 import pyomo_opcost as oc
 from benchmarks import families
-from benchmarks.measure import print_table, timed
+from benchmarks.measure import print_table
 from models.lot_sizing import lot_sizing
 from models.warehouses import warehouses
 from pyomo_opcost.analysis.call import Call
@@ -49,8 +52,11 @@ def compare(name, model, param, problem, draws):
     draws = max(draws // 20, 2) if integer else draws
     predictions = draw(space, samplings(call, ""), draws, SEED, noise=False)[1]
     indices = [index for _, index in space.forecasts[0].labels]
-    ours, found = timed(problem.simulate, draws, seed=SEED, time_limit=None)
-    theirs, values = timed(plain_loop, model, param, indices, predictions)
+    start = time.process_time()
+    found = problem.simulate(draws, seed=SEED, time_limit=None)
+    middle = time.process_time()
+    values = plain_loop(model, param, indices, predictions)
+    ours, theirs = middle - start, time.process_time() - middle
     assert np.allclose(found.values, values, rtol=2e-4 if integer else 1e-7)
     kind = "MILP" if integer else "LP"
     times = {"simulate, s": ours, "loop, s": theirs, "times faster": theirs / ours}

@@ -50,6 +50,8 @@ class Fit:
     _encoding: Encoder | None = None
     _link: Any = None
     """What takes f(x) to the units of y, if the loss works on another scale."""
+    _offsets: tuple[Any, ...] = ()
+    """What a statsmodels fit adds to f(x) before that."""
 
     @classmethod
     def from_json(
@@ -92,6 +94,7 @@ class Fit:
                 raise DataError(f"y has the label {listing(unknown)}, which training did not.")
             return float(np.mean((labels == self.classes[1]).to_numpy() == (f > 0)))
         target = numeric_column("y", y, table)
+        f = f + sum(each.at("X", in_pandas(X)) for each in self._offsets)
         f = f if self._link is None else self._link.value(f)
         spread = float(np.sum((target - target.mean()) ** 2))
         return 1 - float(np.sum((target - f) ** 2)) / spread if spread else float("nan")

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import joblib
 import numpy as np
@@ -62,15 +64,17 @@ def solve_draws(call: Call, predictions: Array, n_jobs: int) -> Iterator[Batch]:
             call.progress.heading = f"{done + count}/{len(predictions)} draws"
             call.progress.report(None, *map(evaluator.instance.shown, (value, bound)))
 
-    batches: Iterator[Batch] = (_solve(policy, start, part, settings, tell) for part in parts)
+    in_time = takewhile(lambda _: not settings.expired, parts)
+    batches: Iterator[Batch] = (_solve(policy, start, part, settings, tell) for part in in_time)
     if n_jobs != 1:
         deadline = time.time() + settings.seconds_left  # the one clock that machines share
         arguments = replace(settings, clock=Clock()), deadline
-        jobs = (joblib.delayed(_job)(policy, start, part, *arguments) for part in parts)
+        jobs = (joblib.delayed(_job)(policy, start, part, *arguments) for part in in_time)
         batches = _awaited(joblib.Parallel(n_jobs, return_as="generator")(jobs), settings.clock)
     for part, batch in zip(parts, batches, strict=False):
         yield batch
         if len(batch.values) < len(part):
+            deque(batches, maxlen=0)  # their time is up too, and joblib warns of jobs left behind
             return
         tell(len(part), batch.values[-1], batch.values[-1])
         done += len(part)

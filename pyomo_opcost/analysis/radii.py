@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 from scipy import sparse, stats
@@ -72,7 +73,10 @@ class Radii:
             radii = {easy: self.student, -easy: self._within_cone(easy, near, far)}
         else:
             near = self._one_sided((self._error - spent) / 2)
-            if near >= self.scheffe or not self._is_flat(self.scheffe + far + near):
+            flat = False
+            with suppress(OpCostError):
+                flat = near < self.scheffe and self._is_flat(self.scheffe + far + near)
+            if not flat:
                 return dict.fromkeys(SIDES, self.scheffe)
             radii = dict.fromkeys(SIDES, near)
         return {side: min(radius + self._curved(side), far) for side, radius in radii.items()}
@@ -126,17 +130,9 @@ class Radii:
         def enough(found: float, proved: float) -> bool:
             return found > noise or proved <= noise
 
-        with suppress(OpCostError):
-            ends = (sign * reach * tangent.slope / tangent.length for sign in SIDES)
-            return (
-                noise > 0
-                and all(tangent.bend_at(u) <= noise for u in ends)
-                and all(
-                    tangent.most_bend(side, 0 * axes[0], axes, enough) <= noise
-                    for side in SIDES[::-1]
-                )
-            )
-        return False
+        ends = (sign * reach * tangent.slope / tangent.length for sign in SIDES)
+        bends = (tangent.most_bend(side, 0 * axes[0], axes, enough) for side in SIDES[::-1])
+        return noise > 0 and all(bend <= noise for bend in chain(map(tangent.bend_at, ends), bends))
 
     def _curved(self, side: int) -> float:
         """V's bias from the links' curvature across its gradient, where that hurts this end."""

@@ -34,6 +34,7 @@ _ON_THE_DAY = {
     False: "This is the value on the day, noise included, if the plan could wait for the outcome.",
     True: "This is the value of one fixed plan on the day, noise included.",
 }
+_MORE_TIME = "Raise `time_limit`, or for a hard MILP `rel_gap`."
 _CLEAR = 3.0  # standard errors of the simulation, past which a bias is not chance
 
 
@@ -66,10 +67,11 @@ def simulate(
     within_limit("Draws times predictions", entries, MOST_KEPT_ENTRIES, "Take fewer draws")
     z, predictions, sources = draw(space, found, int(draws), int(seed), bool(noise))
     feasible, planned = require_nominal(call), call.declaration.plan is not None
-    nominal, gradient = evaluator.nominal, marginal_costs(evaluator) if feasible else None
+    nominal, judged = evaluator.nominal, feasible and not (noise or planned)
+    gradient = marginal_costs(evaluator) if judged else None
     solved = solve_all(call, predictions, n_jobs)
     count = len(solved.values)
-    if gradient is not None and not (noise or planned):
+    if gradient is not None:
         slope = space.pull_back(
             gradient, nominal.z
         )  # its part has the mean 0, and only adds chance
@@ -137,7 +139,7 @@ def solve_all(call: Call, predictions: Array, n_jobs: int) -> Solved:
         unproved += batch.unproved
     values, notes = np.concatenate(parts), list[str]()
     if not len(values):
-        raise OutOfTimeError("Time ran out before the first draw was solved. Raise `time_limit`.")
+        raise OutOfTimeError(f"Time ran out before the first draw was solved. {_MORE_TIME}")
     # The user's function is built at the draws where it is most likely to depart from its tangent.
     sizes = predictions[: len(values)] / policy.units.prediction
     for k in {
@@ -148,7 +150,7 @@ def solve_all(call: Call, predictions: Array, n_jobs: int) -> Solved:
         call.declaration.confirm(predictions[k])
     if len(values) < len(predictions):
         done = f"the first {len(values):,} of {len(predictions):,} draws"
-        notes.append(Warned(f"Stopped early, so these are {done}. Raise `time_limit`."))
+        notes.append(Warned(f"Stopped early, so these are {done}. {_MORE_TIME}"))
     if unproved:
         notes.append(
             Warned(f"In {unproved:,} draws the solver stopped at a plan that may not be best.")

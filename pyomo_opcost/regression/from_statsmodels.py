@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from pyomo_opcost.arrays import INF, Array
-from pyomo_opcost.errors import DataError, listing, warn
+from pyomo_opcost.errors import DataError, listing
 from pyomo_opcost.regression.covariance import Covariance, root_of
 from pyomo_opcost.regression.factor import Factor
+from pyomo_opcost.regression.formula import SAME, Formula, Offset, offset_of
 from pyomo_opcost.regression.links import LINKS, Link
 from pyomo_opcost.regression.outcomes import COUNTS, EVENTS, Outcome, Scatter, thinned
 from pyomo_opcost.results import Fit
@@ -27,67 +26,9 @@ FROM_DRAWS = (
 _LINEAR = {"RegressionModel", "RLM"}
 _TAKEN = {*_LINEAR, "GLM", "Poisson", "NegativeBinomial", "NegativeBinomialP", "Logit"}
 _POWERS = {"Gaussian": 0.0, "Gamma": 2.0, "InverseGaussian": 3.0}
-_SAME = 1e-9  # how closely two ways of computing the same numbers agree, as a share of the largest
 _COLLINEAR = 1e-12  # a singular value of the scaled design, as a share of the largest, that is 0
 _BLURRED = 1e-7  # below this, the square of such a value is lost in a covariance's rounding
 _ESTIMABLE = 1e-8  # the share of a row that rounding can put outside the training rows' span
-
-
-@dataclass(frozen=True)
-class Formula:
-    """The fit's own formula. patsy cannot be pickled, so a stored copy has lost it."""
-
-    terms: list[Any]
-    fit: Any = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Formula, (self.terms,)
-
-    def __deepcopy__(self, memo: Any) -> Formula:
-        return self
-
-    def apply(self, X: Any) -> Any:
-        if self.fit is None:
-            if isinstance(X, pd.DataFrame) and {*self.terms} - {*X.columns, "Intercept"}:
-                raise DataError(
-                    "A formula does not survive pickling, so pass its design matrix, with the "
-                    f"columns {listing(map(repr, self.terms))}."
-                )
-            return X
-        if not isinstance(X, pd.DataFrame):
-            raise DataError("A fit with a formula needs a DataFrame with the formula's columns.")
-        try:
-            with warnings.catch_warnings():  # formulaic only warns of a level that training lacks
-                warnings.filterwarnings("error", ".*categories outside of the nominated levels")
-                design, _ = self.fit._transform_predict_exog(_with_index_levels(X))
-        except Exception as error:
-            cause = " ".join(str(error.__cause__ or error).split("\n")[0].split())
-            raise DataError(f"The fit's formula cannot be applied: {cause}") from error
-        return pd.DataFrame(design, X.index, self.terms)
-
-
-@dataclass(frozen=True)
-class Offset:
-    """The offset or the exposure. Each of `columns` may hold it, or its exponential if `True`."""
-
-    kind: str
-    columns: dict[Any, bool]
-
-    def at(self, name: str, X: Any) -> Array | float:
-        frame = _with_index_levels(X) if isinstance(X, pd.DataFrame) else pd.DataFrame()
-        column = next((each for each in self.columns if each in frame), None)
-        if column is None:
-            warn(
-                f"The fit has an {self.kind}, but {name} has no column "
-                f"{' or '.join(map(repr, self.columns))}. As in the fit's own `predict`, it is "
-                f"taken as {int(self.kind == 'exposure')}."
-            )
-            return 0.0
-        values = Table.of(name, frame[[column]].set_axis(X.index)).values()[:, 0]
-        if self.columns[column] and np.any(values <= 0):
-            rows = listing(X.index[values <= 0])
-            raise DataError(f"The exposure {column!r} of {name} is not above 0 at row {rows}.")
-        return np.log(values) if self.columns[column] else values
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -126,6 +67,9 @@ class Fitted(Covariance):
                 "like it, or drop the term."
             )
         return table, rows, offset + sum(each.at(name, X) for each in self.offsets)
+
+    def fit(self, coefficients: Array) -> Fit:
+        return replace(super().fit(coefficients), _offsets=self.offsets)
 
     def training_score(self, fit: Fit) -> float:
         return float("nan") if self.factor is None else self.r2(self.factor, fit)
@@ -195,17 +139,11 @@ def read_statsmodels(fit: Any) -> Fitted:
         origin=f"the{robust} covariance of the {kind} fit",
         exact=kind in ("OLS", "WLS", "GLS") and not robust,
         outcome=replace(_outcome(fit, family, cov), link=link),
-        offsets=tuple(_offset(model, *pair) for pair in given.items()),
+        offsets=tuple(offset_of(model, *pair) for pair in given.items()),
         sizes=sizes,
         unseen=unseen,
         factor=_factor(model, X, constant) if linear else None,
     )
-
-
-def _with_index_levels(X: pd.DataFrame) -> pd.DataFrame:
-    """The rows by position. A named level of the index serves as a column."""
-    levels = [name for name in X.index.names if name is not None and name not in X]
-    return (X.reset_index(levels) if levels else X).reset_index(drop=True)
 
 
 def _span(X: Array, names: list[Any]) -> tuple[Array, Array]:
@@ -225,26 +163,12 @@ def _link(fit: Any, f: Array) -> Link | None:
     """The one that gives the fit's own predictions on its training rows."""
     own = np.asarray(fit.predict())
     for link in (None, *LINKS.values()):
-        if np.abs((f if link is None else link.value(f)) - own).max() <= _SAME * np.abs(own).max():
+        if np.abs((f if link is None else link.value(f)) - own).max() <= SAME * np.abs(own).max():
             return link
     name = type(getattr(getattr(fit.model, "family", None), "link", fit.model)).__name__
     raise DataError(
         f"The fit's link must be identity, log, logit or sqrt, not {name}. {FROM_DRAWS}"
     )
-
-
-def _offset(model: Any, kind: str, values: Array) -> Offset:
-    """statsmodels keeps no name for it, so look for it among the training table's columns."""
-    columns: dict[Any, bool] = {kind: kind == "exposure"}
-    frame = getattr(model.data, "frame", None)
-    if isinstance(frame, pd.DataFrame) and np.ndim(values):
-        missing = getattr(model.data, "missing_row_idx", [])
-        rows = frame.iloc[np.delete(np.arange(len(frame)), missing)].select_dtypes("number")
-        for logged, target in ((False, values), (True, LINKS["exp"].value(np.asarray(values)))):
-            for name, column in rows.items() if len(rows) == len(values) else ():
-                if np.allclose(column.to_numpy(float, na_value=np.nan), target, _SAME, 0):
-                    columns[name] = logged
-    return Offset(kind, columns)
 
 
 def _factor(model: Any, X: Array, constant: int | None) -> Factor:

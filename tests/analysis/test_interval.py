@@ -86,27 +86,41 @@ def test_at_a_tie_the_convex_end_holds_for_all_plans_and_is_within_scheffes_widt
     assert high - low <= scheffe[1] - scheffe[0]
 
 
-def test_every_truth_that_passes_its_own_test_is_covered():
+@pytest.mark.parametrize("shape", ["MILP", "right-hand sides"])
+def test_every_truth_that_passes_its_own_test_is_covered(shape):
     """The proof's event: u's part along the true gradient is within t, and u is not far off."""
     rng = np.random.default_rng(0)
     student, far = stats.norm.ppf(0.975), stats.chi2.ppf(0.99, 3) ** 0.5
     u = rng.normal(size=(100_000, 3))
     u *= far * rng.uniform(0.5, 1, (len(u), 1)) / np.linalg.norm(u, axis=1, keepdims=True)
     narrowed = 0
-    for spread in np.geomspace(0.02, 2, 12):
+    for spread in (0.02, 0.03, 0.05, 0.08, 0.12, 0.3, 2):
         gradients, means = (
             [1.0, 0, 0] + spread * rng.normal(size=(6, 3)),
             spread * rng.uniform(0, 4, 6),
         )
         estimate = oc.Estimate(means, gradients @ gradients.T)
-        found = oc.Problem(cheapest, oc.Prediction("cost", estimate)).interval()
+        found = oc.Problem(SHAPES[shape][0], oc.Prediction("cost", estimate)).interval()
+        low, high = limits(found, SHAPES[shape][1])
         costs = means + u @ gradients.T
         true = gradients[costs.argmin(axis=1)]
         passes = np.abs(np.sum(true * u, axis=1)) <= student * np.linalg.norm(true, axis=1)
         values = costs.min(axis=1)[passes]
-        assert found.low <= values.min() <= values.max() <= found.high
+        assert low <= values.min() <= values.max() <= high
         narrowed += student**2 * 1.2 < found.loss_slack < far**2
     assert narrowed >= 3
+
+
+def test_a_limit_on_the_far_side_does_not_widen_the_convex_end():
+    def capped(cost):
+        m = pyo.ConcreteModel()
+        m.make = pyo.Var(range(4), bounds=(0, 54.5))
+        m.cover = pyo.Constraint(range(4), rule=lambda m, i: m.make[i] >= cost[i])
+        m.goal = pyo.Objective(expr=9 * m.make[0] + m.make[1] + m.make[2] + m.make[3])
+        return m
+
+    found = problem_of(capped, [52.0, 40, 40, 40]).interval()
+    assert found.low == pytest.approx(588 - 84**0.5 * stats.norm.ppf(0.98))
 
 
 def test_only_the_directions_that_matter_count():

@@ -132,6 +132,8 @@ def test_the_offset_and_the_exposure_come_from_their_columns(model):
     with pytest.raises(oc.DataError, match=r"'hours'.* not above 0 at row b"):
         nominal(fit, NEW.assign(hours=[1, 0, 1, 1]))
     fit = model(VISITS, HISTORY, offset=np.log(HISTORY.hours)).fit(**QUIET)
+    r2 = 1 - np.mean((HISTORY.visits - fit.predict()) ** 2) / HISTORY.visits.var(ddof=0)
+    assert declare(fit, NEW).solve().fits[0].score(HISTORY, HISTORY.visits) == pytest.approx(r2)
     expected = fit.predict(NEW, offset=np.log(NEW.hours)).to_numpy()
     assert nominal(fit, NEW) == pytest.approx(expected, rel=1e-12)
 

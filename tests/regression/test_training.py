@@ -5,6 +5,7 @@ import tracemalloc
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 
 import pyomo_opcost as oc
@@ -76,3 +77,16 @@ def test_chunks_are_not_kept():
 def test_bad_chunks_are_named(arguments, message):
     with pytest.raises(oc.DataError, match=message):
         oc.Regression(**arguments)
+
+
+@pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"loss": "absolute"}])
+def test_a_row_is_outside_the_data_once_its_leverage_passes_every_training_rows(options):
+    new = pd.DataFrame(np.random.default_rng(0).uniform(0.5, 3.5, (300, 2)), columns=X.columns)
+    width = 2 + options.get("fit_intercept", True)
+    old, rows = (table.assign(one=1.0).to_numpy()[:, :width] for table in (X, new))
+    inverse = np.linalg.inv((old.T * WEIGHTS.to_numpy()) @ old)
+    most = np.sum(old @ inverse * old, axis=1)[WEIGHTS > 0].max()
+    spec = oc.Regression(X, y, sample_weight=WEIGHTS, **options)._spec
+    outside = spec.training.leverage.outside(spec.design("X_new", new)[1])
+    assert 0 < outside.sum() < len(new)
+    assert np.array_equal(outside, np.sum(rows @ inverse * rows, axis=1) > most)
