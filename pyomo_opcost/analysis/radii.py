@@ -26,10 +26,7 @@ from pyomo_opcost.tolerances import CANCELLED, FORGIVEN
 
 SIDES = (OPTIMISTIC, PESSIMISTIC)
 _SCREENING = 0.1  # the share of the error that is spent on ruling out far models
-_MARGINS = (
-    0.125,
-    1.0,
-)  # around the cap, as shares of it: for a clear winner, and for a narrow cone
+_MARGINS = (0.125, 1.0)  # shares of the cap: one suits a clear winner, the other a narrow cone
 _CLOSE = 0.05  # the share of a radius that is not worth a longer search
 _STEP = 1e-4  # in f, for a link's second derivative, which only enters a small allowance
 
@@ -38,8 +35,7 @@ class Radii:
     """For a call whose regressions share one scale. `error` is 1 − level."""
 
     def __init__(self, evaluator: Evaluator, samplings: Sequence[Sampling], error: float) -> None:
-        self._evaluator, self._error, self._scale = evaluator, error, samplings[0].scale
-        self._root = joint_root(samplings)
+        self._evaluator, self._error, self._root = evaluator, error, joint_root(samplings)
         effects = _effects(evaluator)
         ranks = [
             _rank(effects[:, part]) if samplings[k].scale else 0
@@ -50,18 +46,16 @@ class Radii:
         self._df = min((s.df for s, k in zip(samplings, ranks, strict=True) if k), default=1.0)
         self._distance = Distance.of(ranks, samplings)
         self.student = self._one_sided(error / 2)
-        self.scheffe = self._distance.passed_with(error) ** 0.5
+        self.scheffe = self._all_ways(1.0)
 
     def by_side(self) -> dict[int, float]:
         """It may solve, and where its time runs out the radius stays large."""
         structure, links = self._evaluator.structure, self._evaluator.space.links
         if self.rank <= 1:
             return dict.fromkeys(SIDES, self.student * self.rank)
-        # With these two the interval is never wider than Scheffé's at the error that is left.
-        widest = self._distance.passed_with(self._error * (1 - _SCREENING)) ** 0.5
-        far = min(
-            self._distance.passed_with(self._error * _SCREENING) ** 0.5, 2 * widest - self.student
-        )
+        # The cap on `far` keeps the interval within Scheffé's width at the error that is left.
+        widest = 2 * self._all_ways(1 - _SCREENING)
+        far = min(self._all_ways(_SCREENING), widest - self.student)
         spent = self._distance.chance_above(far**2)
         shapeless = not (structure.has_pieces or structure.cell is Cell.RHS)
         shapeless |= not self._evaluator.nominal.finite
@@ -84,6 +78,10 @@ class Radii:
     def _one_sided(self, chance: float) -> float:
         return float(stats.t.isf(chance, self._df))
 
+    def _all_ways(self, share: float) -> float:
+        """Scheffé's radius, at this share of the error."""
+        return float(self._distance.passed_with(share * self._error) ** 0.5)
+
     @cached_property
     def _tangent(self) -> Tangent:
         return Tangent(self._evaluator, self._root)
@@ -97,11 +95,8 @@ class Radii:
         tangent, decision, best = self._tangent, self._evaluator.nominal.decision, far
         if near >= far or decision.value - decision.bound >= FORGIVEN * tangent.length:
             return far
-        axis, deep, wide = (
-            side * tangent.slope / tangent.length,
-            far - near,
-            (far**2 - near**2) ** 0.5,
-        )
+        axis = side * tangent.slope / tangent.length
+        deep, wide = far - near, (far**2 - near**2) ** 0.5
         shape = wide * np.eye(len(axis)) + (deep - wide) * np.outer(axis, axis)
         with suppress(OpCostError):  # no proof is a valid outcome here
             kept = 1 - tangent.bend_at(far * axis) / (far * tangent.length)
@@ -113,8 +108,7 @@ class Radii:
                     return float(far * np.cos(max(np.arccos(near / far) - turn, 0)) / kept)
 
                 def enough(found: float, proved: float, best: float = best) -> bool:
-                    goal = min(radius(proved), best)
-                    return radius(found) >= (1 - _CLOSE) * goal
+                    return radius(found) >= (1 - _CLOSE) * min(radius(proved), best)
 
                 bend = tangent.most_bend(side, near * axis, (1 + margin) * shape, enough)
                 best = min(best, radius(bend))
