@@ -23,6 +23,10 @@ def typical(values: Array, default: float = 1.0) -> float:
     return float(np.median(sizes)) if sizes.size else default
 
 
+def median_deviation(values: Array) -> float:
+    return float(np.median(np.abs(values - np.median(values))))
+
+
 def sum_by(group: Indices, values: Array, size: int) -> Array:
     """The sum of `values` within each of `size` groups."""
     return np.bincount(group, values, size).astype(float)

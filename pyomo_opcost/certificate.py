@@ -121,19 +121,22 @@ class Certificate(Generic[T]):
             gap, bound = yardstick.gap(difference), min(bound, best.score)
             if gap <= rel_gap and best.settled:
                 cause = None if yardstick.resolves(yardstick.rounding) else Cause.PRECISION
-            elif cause is Cause.GAP and not yardstick.resolves(yardstick.resolution):
+            elif cause is Cause.GAP and not yardstick.resolves(
+                max(yardstick.resolution, yardstick.rounding)
+            ):
                 cause = Cause.PRECISION
         cause = Cause.CONFLICT if conflicts else cause
         unproved = Status.TIME_LIMIT if cause is Cause.TIME else Status.FEASIBLE
         return Verdict(unproved if cause else Status.OPTIMAL, cause, bound, gap, source, conflicts)
 
     def _proved(self, bound: Bound) -> float:
-        """Where the question is finer than a solver sees, its bound can be off by that much."""
-        if not bound.coarse or self.incumbent is None:
+        """Where the question is finer than the arithmetic or a solver sees, a bound can be off."""
+        if self.incumbent is None:
             return bound.value
         yardstick = self.incumbent.yardstick
-        blind = not yardstick.resolves(yardstick.resolution)
-        return bound.value - blind * yardstick.resolution / RESOLVED
+        blind = bound.coarse and not yardstick.resolves(yardstick.resolution)
+        lost = 0.0 if yardstick.resolves(yardstick.rounding) else yardstick.rounding
+        return bound.value - blind * yardstick.resolution / RESOLVED - lost
 
     def _passes(self, bound: Bound) -> bool:
         best = self.incumbent

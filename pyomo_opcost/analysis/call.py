@@ -63,7 +63,7 @@ class Call:
 
     @cached_property
     def evaluator(self) -> Evaluator:
-        return Evaluator(self.declaration.instance(self.settings), self.settings)
+        return Evaluator(self.declaration.instance(self.settings).rescaled, self.settings)
 
     def perform(self, work: Callable[[Call], T]) -> T:
         """Do the work. Ctrl-C ends it as a time limit would, and then raises with its result."""

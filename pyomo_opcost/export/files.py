@@ -1,4 +1,4 @@
-"""Writes a Pyomo model as a file that HiGHS, SCIP, Gurobi and CPLEX all read the same way."""
+"""Writes a Pyomo model as a file that HiGHS, SCIP, CBC, Gurobi and CPLEX all read the same way."""
 
 from __future__ import annotations
 
@@ -56,6 +56,9 @@ def write_program(
     _warn_of_extremes(program)
     program = copy.copy(program)
     _mention_idle(program, form)
+    if suffix == ".mps" and program.sense < 0:  # CBC ignores OBJSENSE MAX, and minimises
+        program.sense = 1
+        header += " The file minimises the negative of the objective that is to be maximised."
     model = to_pyomo(program, blocks)
     labeler = _Labeler(model)
     with whole_file(path) as draft:

@@ -67,9 +67,9 @@ class Draft:
 
     @cached_property
     def predictions(self) -> Expr:
-        sizes = self.instance.policy.units.prediction
-        space, change = self.instance.space, self.region.change
-        return space.add_predictions(self.program, self.z, self.scale.z, sizes, change)
+        units, space = self.instance.policy.units, self.instance.space
+        sizes = units.prediction, self.region.change, 0.0 if self.plain else units.centre
+        return space.add_predictions(self.program, self.z, self.scale.z, *sizes)
 
     def affine(self, offsets: Array, gradients: Array) -> Expr:
         """offsets + gradients·ŷ, straight in z where that saves the prediction variables."""
@@ -86,9 +86,7 @@ class Draft:
         """Impose the goal on the rise and on W = `value`."""
         goal, program, scale = self.goal, self.program, self.scale
         if goal.max_rise < INF:
-            program.constrain(
-                "regression", "good_fit", self._rise, upper=goal.max_rise, unit=scale.rise
-            )
+            self.instance.space.cap(program, self._rise, goal.max_rise, scale.rise)
         if goal.is_budget:
             program.constrain("policy", "budget", value, upper=goal.max_value, unit=scale.value)
         loss = self._rise

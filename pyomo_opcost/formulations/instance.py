@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from pyomo_opcost.formulations.goal import OPTIMISTIC
 from pyomo_opcost.formulations.structure import Structure
 from pyomo_opcost.policy import Policy
 from pyomo_opcost.policy.dual import dual
+from pyomo_opcost.policy.units import for_forecast
 from pyomo_opcost.regression import Box, Space
 
 
@@ -55,6 +56,16 @@ class Instance:
     @cached_property
     def structure(self) -> Structure:
         return Structure.of(self.space, self.policy)
+
+    @cached_property
+    def rescaled(self) -> Instance:
+        """With the policy's units chosen again, now that the forecast is known."""
+        space, plain = self.space, np.ones(len(self.space.origin), bool)
+        for place, _ in space.links:
+            plain[place] = False
+        forecast, spread = space.predictions(np.zeros(space.size)), space.spread * space.steepness()
+        policy = for_forecast(self.policy, forecast, spread, plain)
+        return self if policy is self.policy else replace(self, policy=policy)
 
     def family(self, side: int) -> Policy | None:
         """If W is the least of its pieces: the policy, predicted in its objective, whose V is W."""

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from pyomo_opcost.arrays import INF
-from pyomo_opcost.policy.policy import Cross, Policy, Units
+from pyomo_opcost.policy.policy import Cross, Policy
 from pyomo_opcost.program import renamed
 
 
@@ -78,8 +78,6 @@ def dual(policy: Policy) -> Policy:
         integer=np.zeros(len(primal.rows), bool),
         columns=renamed("dual_", primal.rows),
         rows=renamed("reduced_cost_", primal.columns),
-        units=Units(
-            units.value / units.row, units.value / units.column, units.value, units.prediction
-        ),
+        units=replace(units, column=units.value / units.row, row=units.value / units.column),
         sense=-policy.sense,
     )

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from pyomo_opcost.arrays import Array, Indices, Mask, Sparse
 from pyomo_opcost.program import Label
+from pyomo_opcost.tolerances import FEASIBLE, ROUNDING
 
 
 class Cell(Enum):
@@ -45,6 +46,8 @@ class Units:
     row: Array
     value: float
     prediction: Array
+    centre: Array | float = 0.0
+    """Where a prediction far from zero is measured from, as the model may cancel that level."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,8 @@ class Policy:
     def small_term(self) -> float:
         """A term of the objective that is among the least, with each variable at its unit."""
         units = self.units
-        terms = (np.abs(self.cost) + abs(self.cost_slope) @ units.prediction) * units.column
+        cost = np.abs(self.cost_at(units.centre + 0 * units.prediction))
+        terms = (cost + abs(self.cost_slope) @ units.prediction) * units.column
         terms = np.append(terms, np.abs(self.offset_slope) * units.prediction)
         terms = terms[terms > 0]
         return float(np.quantile(terms, 0.25, method="lower")) if terms.size else units.value
@@ -132,6 +136,7 @@ class Policy:
         """How far each row is broken, relative to the size of its terms."""
         matrix = self.matrix_at(predictions)
         activity = matrix @ x + self.row_slope @ predictions
-        size = abs(matrix) @ np.abs(x) + abs(self.row_slope) @ np.abs(predictions) + self.units.row
+        moved = np.abs(predictions - self.units.centre) + ROUNDING / FEASIBLE * np.abs(predictions)
+        size = abs(matrix) @ np.abs(x) + abs(self.row_slope) @ moved + self.units.row
         excess = np.maximum(self.row_lower - activity, activity - self.row_upper)
         return np.asarray(np.maximum(excess, 0) / size)

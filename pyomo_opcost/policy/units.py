@@ -4,18 +4,42 @@ Solvers' tolerances are absolute, so a demand in grams and the same demand in to
 otherwise get different answers.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from pyomo_opcost.arrays import Array, Indices, Sparse, max_by, sum_by, typical
+from pyomo_opcost.arrays import Array, Indices, Mask, Sparse, max_by, sum_by, typical
 from pyomo_opcost.errors import UnsupportedModelError
 from pyomo_opcost.policy.policy import Policy, Units
 from pyomo_opcost.program import label_text
 
 _WIDEST_ROW = 1e14
 _WIDEST_COST = 1e10
+_FAR = 1e3
+
+
+def for_forecast(policy: Policy, forecast: Array, spread: Array, may_centre: Mask) -> Policy:
+    """The policy in new units, if the forecast shows that the training targets' size misled.
+
+    An outlier makes that size too large. So does a level that is far from zero for its spread.
+    """
+    far = may_centre & (np.abs(forecast) > _FAR * spread) & (spread > 0)
+    sizes = np.where(far, spread, np.abs(forecast) + spread)
+    if not np.any(policy.used & (sizes > 0) & (_FAR * sizes < policy.units.prediction) | far):
+        return policy
+    centre, shift = forecast * far, policy.row_slope @ (forecast * far)
+    centred = replace(
+        policy,
+        cost=policy.cost_at(centre),
+        matrix=policy.matrix_at(centre),
+        row_lower=policy.row_lower - shift,
+        row_upper=policy.row_upper - shift,
+        units=replace(policy.units, prediction=np.where(sizes > 0, sizes, typical(sizes))),
+    )
+    return replace(policy, units=replace(choose_units(centred), centre=centre))
 
 
 def choose_units(policy: Policy) -> Units:

@@ -37,13 +37,19 @@ class ScalarFunction(Protocol):
 
 
 class ConvexFunction(Protocol):
-    """A smooth convex function of a few variables, evaluated by NumPy rather than by a solver."""
+    """A convex function of a few variables, evaluated by NumPy rather than by a solver."""
 
     def value(self, point: Array) -> float: ...
 
     def gradient(self, point: Array) -> Array: ...
 
     def hessian(self, point: Array) -> Array: ...
+
+    def kinks(self, point: Array, count: int) -> tuple[Array, Array] | None:
+        """(N, d) for the nearest kinks, or None if it is smooth. Everywhere, and exactly near it,
+
+        f(point + h) ≥ value + gradient·h + Σ max(0, N·h − d).
+        """
 
     def expression(self, variables: Sequence[Any]) -> Any:
         """The function of these Pyomo variables."""

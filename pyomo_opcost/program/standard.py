@@ -42,6 +42,10 @@ class Epigraph:
         gradient = self.function.gradient(point) * self.units
         return self.function.value(point) / self.top_unit, gradient / self.top_unit
 
+    def kinks(self, at: Array, count: int) -> tuple[Array, Array] | None:
+        found = self.function.kinks(at * self.units, count)
+        return found and (found[0] * self.units / self.top_unit, found[1] / self.top_unit)
+
     def hessian(self, at: Array) -> Array:
         scale = np.outer(self.units, self.units) / self.top_unit
         return self.function.hessian(at * self.units) * scale

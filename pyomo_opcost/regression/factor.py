@@ -31,6 +31,8 @@ class Factor:
     largest_y: float
     weighted: bool
     """With the largest ‖x‖₂ and |y|: what a generalisation bound needs to know of the rows."""
+    residue: Array | float = 0.0
+    """What rounding took from `mean`, which counts when a column lies far from zero."""
 
     @staticmethod
     def of(blocks: Iterable[tuple[Array, Array, Array | None]]) -> Factor:
@@ -53,16 +55,23 @@ class Factor:
         if not np.isfinite(np.square(r).sum()):
             raise DataError("The training data are too large to square. Rescale X and y.")
         mean, weight = origin + r[0, 1:] / r[0, 0], float(r[0, 0] ** 2)
-        return Factor(r[1:, 1:], mean, weight, rows, longest, largest, weighted)
+        residue = origin - mean + r[0, 1:] / r[0, 0]
+        return Factor(r[1:, 1:], mean, weight, rows, longest, largest, weighted, residue)
 
     def matrix(self, centred: bool) -> Array:
         """A matrix with the same column products as the weighted [X, y], centred or not."""
         return self.centred if centred else np.vstack([self.centred, self.weight**0.5 * self.mean])
 
-    def residuals(self, coefficients: Array, target: float = 1.0) -> Array:
-        """A short vector whose squared length is the squared loss. The intercept comes last."""
+    def mean_from(self, anchor: Array | float) -> Array:
+        """The means, with the features measured from `anchor`."""
+        return np.asarray(self.mean - np.append(anchor + 0 * self.mean[:-1], 0.0) + self.residue)
+
+    def residuals(
+        self, coefficients: Array, target: float = 1.0, anchor: Array | float = 0.0
+    ) -> Array:
+        """A short vector whose squared length is the squared loss. f(anchor) comes last."""
         direction = np.concatenate([coefficients[:-1], [-target]])
-        offset = self.weight**0.5 * (coefficients[-1] + self.mean @ direction)
+        offset = self.weight**0.5 * (coefficients[-1] + self.mean_from(anchor) @ direction)
         return np.append(self.centred @ direction, offset)
 
     def deviations(self) -> Array:

@@ -8,12 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from pyomo_opcost.arrays import INF, Array, Mask, norm
+from pyomo_opcost.arrays import INF, Array, Mask, median_deviation, norm
 from pyomo_opcost.program import Expr, Label, Program, constant, dot
-from pyomo_opcost.regression.losses import Sample
+from pyomo_opcost.program.expression import LINEAR
+from pyomo_opcost.regression.losses import Sample, SmoothLoss
 from pyomo_opcost.regression.regression import Specification
 from pyomo_opcost.regression.whitening import Frame
-from pyomo_opcost.tolerances import ROUNDING, TIE
+from pyomo_opcost.tolerances import GAP, ROUNDING, TIE
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,15 @@ class Fitting:
 
     @cached_property
     def least(self) -> float:
-        return self.spec.total_loss(self.frame.centre)
+        return self.loss(np.zeros(self.size))
+
+    @cached_property
+    def spread(self) -> float:
+        """How widely the targets vary, outliers aside."""
+        training = self.spec.training
+        if training.rows is None:
+            return float(training.factor.deviations()[-1]) or self.f_size
+        return max(median_deviation(training.rows.y), self.f_size)
 
     @property
     def is_perfect(self) -> bool:
@@ -74,8 +83,19 @@ class Fitting:
         return self.spec.training.rows is None and self.least <= (ROUNDING * size) ** 2
 
     def restricted(self, keep: Mask) -> Fitting:
-        frame = Frame(self.frame.centre, self.frame.basis[:, keep], self.frame.flat[keep])
-        return replace(self, frame=frame)
+        frame = replace(self.frame, axes=self.frame.axes[:, keep], flat=self.frame.flat[keep])
+        return self if keep.all() else replace(self, frame=frame)
+
+    def loss(self, z: Array) -> float:
+        """With its penalties, from the training data."""
+        spec, frame, rows = self.spec, self.frame, self.spec.training.rows
+        model = frame.point + frame.axes @ z
+        beta = spec.scaled(model)
+        penalties = spec.ridge * float(beta @ beta) + spec.lasso * float(np.abs(beta).sum())
+        if rows is None:
+            return norm(spec.training.factor.residuals(model, 1.0, frame.anchor)) ** 2 + penalties
+        f = frame.values(rows.X, model)
+        return float(rows.weights @ spec.loss.value(f, rows.y)) + penalties
 
     def coefficients(self, z: Array) -> Array:
         return self.frame.centre + self.frame.basis @ z
@@ -100,15 +120,12 @@ class Fitting:
         )
         if self.spec.training.rows is not None or not self.size:
             return total
-        factor = self.spec.training.factor
-        columns = np.column_stack([factor.residuals(step, 0.0) for step in self.frame.basis.T])
-        total = total.plus(
-            1.0, Quadratic.of(columns * ~self.frame.flat, factor.residuals(self.frame.centre))
-        )
-        if self.is_quadratic and not self.on_ball:
-            return replace(
-                total, slope=np.zeros(self.size)
-            )  # at a free minimum it is only rounding
+        factor, frame = self.spec.training.factor, self.frame
+        columns = np.column_stack([factor.residuals(a, 0.0, frame.anchor) for a in frame.axes.T])
+        residuals = factor.residuals(frame.point, 1.0, frame.anchor)
+        total = total.plus(1.0, Quadratic.of(columns * ~frame.flat, residuals))
+        if self.is_quadratic and not self.on_ball:  # at a free minimum the slope is only rounding
+            return replace(total, slope=np.zeros(self.size))
         return total
 
     @property
@@ -120,25 +137,55 @@ class Fitting:
     def is_quadratic(self) -> bool:
         return self.spec.training.rows is None and not self.spec.lasso
 
+    def rounding(self, z: Array) -> float:
+        """What `loss` can lose where the terms of f, or f and y, cancel."""
+        factor, frame = self.spec.training.factor, self.frame
+        rows = np.append((np.abs(factor.mean_from(frame.anchor)) + factor.deviations())[:-1], 1.0)
+        terms = float(rows @ (np.abs(frame.point) + np.abs(frame.axes) @ np.abs(z)))
+        steepness = max(self.loss_size, abs(self.rise(z))) / self.f_size
+        return ROUNDING * terms * steepness
+
+    @cached_property
+    def is_unique(self) -> bool:
+        """True only if no other model fits as well: the loss bends every way from the centre."""
+        loss, sample = self.spec.loss, self.sample
+        if not loss.convex or (self.frame.flat.any() and not self.on_ball):
+            return False
+        if sample is None or self.quadratic.curvature.all():
+            return True
+        if not isinstance(loss, SmoothLoss):
+            return False
+        sides = (loss.curvature(sample.f + s * GAP * self.f_size, sample.y) for s in (-1, 1))
+        bent = sample.design[np.minimum(*sides) > 0]
+        hessian = bent.T @ bent + np.diag(self.quadratic.curvature > 0) * np.sum(bent**2)
+        return bool(bent.size and np.linalg.matrix_rank(hessian, rtol=TIE) == self.size)
+
     def rise(self, z: Array) -> float:
-        if self.is_quadratic:  # a difference of two large losses would lose a small rise
-            return self.quadratic(z)
-        return self.spec.total_loss(self.coefficients(z)) - self.least
+        """Term by term, as a difference of two large losses would lose a small rise."""
+        spec, sample, rise = self.spec, self.sample, self.quadratic(z)
+        if sample is not None:
+            rise += float(sample.weights @ spec.loss.change(sample.f, sample.design @ z, sample.y))
+        if spec.lasso:
+            beta = spec.scaled(self.frame.point)
+            rise += spec.lasso * np.sum(abs(beta + spec.scaled(self.frame.axes) @ z) - abs(beta))
+        return float(rise)
 
     @cached_property
     def sample(self) -> Sample | None:
-        rows, (centre, basis) = self.spec.training.rows, (self.frame.centre, self.frame.basis)
+        spec, frame, rows = self.spec, self.frame, self.spec.training.rows
         if rows is None:
             return None
-        lengths = np.linalg.norm(rows.X / self.spec.scales, axis=1)
+        reach = np.broadcast_to(INF, len(rows.y))
+        if spec.radius:
+            reach = spec.radius * np.linalg.norm(rows.X / spec.scales, axis=1)
         return Sample(
-            f=rows.X @ centre[:-1] + centre[-1],
-            design=(rows.X @ basis[:-1] + basis[-1]) * ~self.frame.flat,
+            f=frame.values(rows.X, frame.point),
+            design=frame.values(rows.X, frame.axes * ~frame.flat),
             y=rows.y,
             weights=rows.weights,
             f_size=self.f_size,
-            reach=lengths * self.spec.radius if self.spec.radius else np.full(len(lengths), INF),
-            intercept=(float(centre[-1]), basis[-1]) if self.spec.fit_intercept else None,
+            reach=reach,
+            intercept=(float(frame.centre[-1]), frame.basis[-1]) if spec.fit_intercept else None,
         )
 
     def add_to(
@@ -197,3 +244,15 @@ class Fitting:
             return feature if tag is None else (tag, feature)
 
         return [(name, index(feature)) for feature in self.spec.features]
+
+
+def held_still(program: Program, rise: Expr) -> Expr:
+    """The linear part of a convex rise that may not be positive, with its squares held at zero.
+
+    All best fits agree wherever the loss is strictly convex. Left to the cap, a solver's tolerance
+    of ε would let them stray by √ε.
+    """
+    squared = np.unique(rise.first[(rise.second != LINEAR) & (rise.coef > 0)])
+    program.constrain("regression", "held", Expr.of(squared), lower=0.0, upper=0.0)
+    keep = ~np.isin(rise.first, squared) & (rise.second == LINEAR)
+    return Expr(rise.constant, rise.row[keep], rise.first[keep], rise.second[keep], rise.coef[keep])

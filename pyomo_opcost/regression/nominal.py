@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pyomo_opcost.arrays import INF, Array, norm
+from pyomo_opcost.arrays import INF, Array, median_deviation, norm
 from pyomo_opcost.errors import SolverError, UnboundedError
 from pyomo_opcost.program import Program
 from pyomo_opcost.regression.fitting import Fitting
@@ -16,6 +16,10 @@ from pyomo_opcost.regression.whitening import whiten
 from pyomo_opcost.solvers import LinearModel, Settings, Termination, solve
 
 _SUBSAMPLE = 2_000
+_FIT_GAP = 1e-8
+# Least squares gives the first scale, which an outlier inflates. Each fit gains some digits.
+_MOST_RESCALES, _MISLED = 20, 10.0
+_LEAST_RESIDUAL = 1e-2  # of the targets' spread
 _GRACE = 0.4  # less than the policy's, which is solved next
 
 
@@ -28,28 +32,51 @@ def best_fit(spec: Specification, settings: Settings) -> Fitting:
         spec.loss.check(fitting.sample)
     if spec.loss.classification and not (spec.ridge or spec.lasso or spec.radius):
         _refuse_separable(fitting, settings)
-    moving = ~fitting.frame.flat | bool(spec.lasso)
-    if not moving.any():
+    if fitting.frame.flat.all() and not spec.lasso:
         return fitting
-    program, unit = Program(), fitting.loss_size**0.5
-    z = program.variables("regression", "shift", int(moving.sum()), unit=unit)
-    part = fitting.restricted(moving)
+    for _ in range(_MOST_RESCALES):
+        fitting = _minimised(fitting, settings)
+        f_size = _usual_residual(fitting)
+        if not 0 < f_size < fitting.f_size / _MISLED or settings.expired:
+            return fitting
+        fitting = _scaled(spec, f_size, fitting.frame.point)
+    return replace(fitting, slop=INF)
+
+
+def _minimised(fitting: Fitting, settings: Settings) -> Fitting:
+    spec, program, unit = fitting.spec, Program(), fitting.loss_size**0.5
+    part = fitting.restricted(~fitting.frame.flat | bool(spec.lasso))
+    z = program.variables("regression", "shift", part.size, unit=unit)
     program.minimize(part.add_to(program, z, unit, None, plain=False), fitting.loss_size)
-    found = solve(program, replace(settings.auxiliary().with_grace(_GRACE), rel_gap=1e-8))
+    found = solve(program, replace(settings.auxiliary().with_grace(_GRACE), rel_gap=_FIT_GAP))
     if found.termination is Termination.UNBOUNDED:
         raise UnboundedError(f"The {spec.loss.name} loss has no minimum. Add `ridge` or `radius`.")
     if found.x is None and not settings.expired:
         raise SolverError(
             f"The {spec.loss.name} loss could not be minimised. Try standardize=True."
         )
-    step = np.zeros(z.size) if found.x is None else z.at(found.x)
-    centre = inside_ball(spec, part.coefficients(step))
+    frame, step = part.frame, np.zeros(z.size) if found.x is None else z.at(found.x)
+    point = inside_ball(spec, frame.point + frame.axes @ step)
     if isinstance(spec.loss, BoundedLoss) and spec.training.rows is not None:
         # Past this the intercept changes no row's loss, so a solver may leave it anywhere.
-        limit = float(np.abs(spec.training.rows.X @ centre[:-1]).max()) + 1
-        centre[-1] = np.clip(centre[-1], -limit, limit)
-    best = replace(fitting, frame=replace(fitting.frame, centre=centre))
-    return replace(best, slop=float(np.clip(best.least - fitting.least - found.bound, 0, INF)))
+        limit = float(np.abs(spec.training.rows.X @ point[:-1]).max()) + 1
+        level = float(frame.anchor @ point[:-1])
+        point[-1] = np.clip(point[-1], level - limit, level + limit)
+    best = replace(fitting, frame=replace(fitting.frame, point=point))
+    # Only a convex loss is continuous in the small repairs above.
+    fall = part.rise(step) if spec.loss.convex else best.least - fitting.least
+    return replace(best, slop=float(np.clip(fall - found.bound, 0, INF)))
+
+
+def _usual_residual(fitting: Fitting) -> float:
+    """The median miss among the rows that the fit cannot pass through, or 0 for a classifier."""
+    rows, frame = fitting.spec.training.rows, fitting.frame
+    if rows is None or fitting.spec.loss.classification or not fitting.spec.loss.convex:
+        return 0.0
+    misses, free = np.abs(frame.values(rows.X, frame.point) - rows.y), int((~frame.flat).sum())
+    middle = min((len(misses) + free - 1) // 2, len(misses) - 1)
+    spread = median_deviation(rows.y) or abs(float(np.median(rows.y)))
+    return max(float(np.partition(misses, middle)[middle]), _LEAST_RESIDUAL * spread)
 
 
 def inside_ball(spec: Specification, coefficients: Array) -> Array:
@@ -67,17 +94,25 @@ def first_guess(spec: Specification) -> Fitting:
         assert rows is not None
         size = float(rows.weights @ spec.loss.value(0 * rows.y, rows.y)) or factor.weight
         frame = whiten(spec, size / factor.weight, size)
-        return Fitting(spec, replace(frame, centre=0 * frame.centre), size, 1.0)
+        return Fitting(spec, replace(frame, point=0 * frame.point), size, 1.0)
     spread = norm(factor.matrix(centred=False)[:, -1]) ** 2 or 1.0
-    residuals = factor.residuals(whiten(spec, 1.0, spread).centre)
+    frame = whiten(spec, 1.0, spread)
+    residuals = factor.residuals(frame.point, 1.0, frame.anchor)
     squares = max(
-        float(residuals @ residuals), 1e-8 * norm(factor.centred[:, -1]) ** 2, 1e-20 * spread
+        float(residuals @ residuals), 1e-8 * norm(factor.centred[:, -1]) ** 2, 1e-26 * spread
     )
-    f_size, size = (squares / factor.weight) ** 0.5, squares
+    return _scaled(spec, (squares / factor.weight) ** 0.5)
+
+
+def _scaled(spec: Specification, f_size: float, point: Array | None = None) -> Fitting:
+    """In the frame that suits residuals of this size, around `point` or else least squares."""
+    weight, rows = spec.training.factor.weight, spec.training.rows
+    size = squares = weight * f_size**2
     if rows is not None:
         misses = [spec.loss.value(rows.y + sign * f_size, rows.y) for sign in (-1, 1)]
-        size = float(rows.weights @ (misses[0] + misses[1])) / 2 or factor.weight * f_size
-    return Fitting(spec, whiten(spec, size / squares, size), size, f_size)
+        size = float(rows.weights @ (misses[0] + misses[1])) / 2 or weight * f_size
+    frame = whiten(spec, size / squares, size)
+    return Fitting(spec, frame if point is None else replace(frame, point=point), size, f_size)
 
 
 def _refuse_separable(fitting: Fitting, settings: Settings) -> None:

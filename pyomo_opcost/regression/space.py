@@ -12,10 +12,10 @@ import numpy as np
 from pyomo_opcost.arrays import INF, Array, Mask, norm, typical
 from pyomo_opcost.errors import listing
 from pyomo_opcost.program import Expr, Feature, Label, Program, StandardForm, constant, dot
-from pyomo_opcost.regression.fitting import Fitting, Quadratic
+from pyomo_opcost.regression.fitting import Fitting, Quadratic, held_still
 from pyomo_opcost.regression.links import Link
-from pyomo_opcost.regression.losses import SmoothLoss
-from pyomo_opcost.tolerances import CANCELLED
+from pyomo_opcost.regression.whitening import Frame
+from pyomo_opcost.tolerances import CANCELLED, ROUNDING
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,17 @@ class Space:
         self.parts = _slices([fitting.size for fitting in self.fittings])
         self.size = self.parts[-1].stop
         self.origin, self.design = np.zeros(len(used)), np.zeros((len(used), self.size))
+        self._terms, self._term_slopes = 0 * self.origin, 0 * self.design
+        self.spread = 0 * self.origin
+        """How widely the training targets of each f vary."""
         for forecast, place in zip(forecasts, self._places, strict=True):
             frame = self.fittings[forecast.source].frame
-            self.origin[place] = forecast.rows @ frame.centre + forecast.offset
-            self.design[place, self.parts[forecast.source]] = _cleaned(forecast.rows, frame.basis)
+            rows, part = frame.anchored(forecast.rows), self.parts[forecast.source]
+            self.origin[place] = rows @ frame.point + forecast.offset
+            self.design[place, part] = _design(forecast.rows, frame)
+            self._terms[place] = np.abs(rows) @ np.abs(frame.point)
+            self._term_slopes[place, part] = np.abs(rows) @ np.abs(frame.axes)
+            self.spread[place] = self.fittings[forecast.source].spread
         self.links = [(p, f.link) for f, p in zip(forecasts, self._places, strict=True) if f.link]
         self.least = sum(fitting.least for fitting in self.fittings)
         self.slop = sum(fitting.slop for fitting in self.fittings)
@@ -79,7 +86,7 @@ class Space:
         moves = np.zeros(len(flat), bool)
         for forecast, place in zip(self.forecasts, self._places, strict=True):
             if forecast.source == source:
-                moves |= _cleaned(forecast.rows[used[place]], fitting.frame.basis).any(axis=0)
+                moves |= _design(forecast.rows[used[place]], fitting.frame).any(axis=0)
         return fitting.restricted(~flat | moves)
 
     @cached_property
@@ -121,12 +128,7 @@ class Space:
 
     @property
     def has_unique_fit(self) -> bool:
-        return all(
-            f.spec.loss.convex
-            and (isinstance(f.spec.loss, SmoothLoss) or f.quadratic.curvature.all())
-            and not (f.frame.flat.any() and not f.on_ball)
-            for f in self.fittings
-        )
+        return all(fitting.is_unique for fitting in self.fittings)
 
     @cached_property
     def features(self) -> frozenset[Feature]:
@@ -171,8 +173,10 @@ class Space:
         return sum(f.rise(z[part]) for f, part in zip(self.fittings, self.parts, strict=True))
 
     def loss(self, z: Array) -> float:
-        pairs = zip(self.fittings, self.coefficients(z), strict=True)
-        return sum(fitting.spec.total_loss(coefficients) for fitting, coefficients in pairs)
+        return sum(f.loss(z[part]) for f, part in zip(self.fittings, self.parts, strict=True))
+
+    def loss_rounding(self, z: Array) -> float:
+        return sum(f.rounding(z[part]) for f, part in zip(self.fittings, self.parts, strict=True))
 
     def coefficients(self, z: Array) -> list[Array]:
         return [f.coefficients(z[part]) for f, part in zip(self.fittings, self.parts, strict=True)]
@@ -182,6 +186,11 @@ class Space:
         for place, link in self.links:
             values[place] = link.value(values[place])
         return np.asarray(values)
+
+    def gross(self, z: Array) -> Array:
+        """The size of each prediction's terms before they cancel, which sets its rounding."""
+        terms = (self._terms + self._term_slopes @ np.abs(z)) * self.steepness()
+        return np.asarray(np.maximum(terms, np.abs(self.predictions(z))))
 
     def steepness(self) -> Array:
         """A bound on each prediction's slope in f, at the best fit."""
@@ -228,17 +237,30 @@ class Space:
                 fitting.add_ball(*arguments)
         return z, rise
 
+    def cap(self, program: Program, rise: Expr, level: float, unit: float) -> None:
+        """Require rise ≤ level."""
+        if self.convex and not level:
+            rise = held_still(program, rise)
+        program.constrain("regression", "good_fit", rise, upper=level, unit=unit)
+
     def add_predictions(
-        self, program: Program, z: Expr, unit: float, sizes: Array, change: Box | None = None
+        self,
+        program: Program,
+        z: Expr,
+        unit: float,
+        sizes: Array,
+        change: Box | None = None,
+        centre: Array | float = 0.0,
     ) -> Expr:
-        """Variables for the predictions, bounded through `change`, a box on f − origin."""
+        """Variables for the predictions less `centre`, bounded by `change`, a box on f − origin."""
         change = change or Box.everything(len(self.origin))
         box, moves = self.linked(change), np.linalg.norm(self.design, axis=1) * unit
         labels = [label for forecast in self.forecasts for label in forecast.labels]
         sizes = np.maximum(sizes, moves)
         for place, link in self.links:
             sizes[place] = typical(link.value(np.abs(self.origin[place]) + moves[place]))
-        y = program.variables("policy", labels, lower=box.low, upper=box.high, unit=sizes)
+        low, high = box.low - centre, box.high - centre
+        y = program.variables("policy", labels, lower=low, upper=high, unit=sizes) + centre
         for forecast, place in zip(self.forecasts, self._places, strict=True):
             f = dot(self.design[place], z) + self.origin[place]
             names = [("predict_" + name, index) for name, index in forecast.labels]
@@ -260,7 +282,10 @@ def _slices(sizes: Sequence[int]) -> list[slice]:
     return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
-def _cleaned(rows: Array, basis: Array) -> Array:
-    """rows·basis, with exact zeros where the terms cancel to rounding."""
-    product = rows @ basis
-    return np.where(np.abs(product) > CANCELLED * (np.abs(rows) @ np.abs(basis)), product, 0.0)
+def _design(rows: Array, frame: Frame) -> Array:
+    """The rows' slopes in z, with exact zeros where the terms cancel to rounding."""
+    anchored, sizes = frame.anchored(rows), np.abs(frame.axes)
+    rounding = CANCELLED * (np.abs(anchored) @ sizes) * frame.flat
+    rounding += ROUNDING * (np.where(frame.flat, np.abs(rows) @ sizes, np.abs(anchored) @ sizes))
+    product = anchored @ frame.axes
+    return np.where(np.abs(product) > rounding, product, 0.0)

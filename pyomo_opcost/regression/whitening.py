@@ -7,6 +7,7 @@ meets a Gram matrix or the features' units.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg, optimize
@@ -15,14 +16,42 @@ from pyomo_opcost.arrays import Array, Mask, norm
 from pyomo_opcost.regression.regression import Specification
 
 _RANK_TOLERANCE = 1e-12
+_LAST_DIGITS = 1e-15  # of a value: a column that varies by less holds only rounding
+_BLOCK = 2**16
 
 
 @dataclass(frozen=True)
 class Frame:
-    centre: Array
-    basis: Array
+    """The model at z is point + axes·z: β, and last f(anchor).
+
+    An intercept is f(0), which loses its digits when a feature lies far from zero, as a time does.
+    """
+
+    anchor: Array
+    point: Array
+    axes: Array
     flat: Mask
     """The directions that collinear features leave out of the data loss, when there is no ridge."""
+
+    @cached_property
+    def centre(self) -> Array:
+        """The coefficients at z = 0, with the intercept last."""
+        return np.append(self.point[:-1], self.point[-1] - self.anchor @ self.point[:-1])
+
+    @cached_property
+    def basis(self) -> Array:
+        return np.vstack([self.axes[:-1], self.axes[-1] - self.anchor @ self.axes[:-1]])
+
+    def anchored(self, rows: Array) -> Array:
+        """Rows that end in the intercept's column, to multiply `point` and `axes`."""
+        return np.asarray(rows - rows[:, -1:] * np.append(self.anchor, 0.0))
+
+    def values(self, X: Array, models: Array) -> Array:
+        """f at each row of X, for `point` or for each of `axes`, with no copy of X."""
+        f = np.empty((len(X), *models.shape[1:]))
+        for part in (slice(i, i + _BLOCK) for i in range(0, len(X), _BLOCK)):
+            f[part] = (X[part] - self.anchor) @ models[:-1] + models[-1]
+        return f
 
 
 def whiten(spec: Specification, curvature: float, loss_size: float) -> Frame:
@@ -34,11 +63,7 @@ def whiten(spec: Specification, curvature: float, loss_size: float) -> Frame:
     data = curvature**0.5 * factor.matrix(centred=spec.fit_intercept)
     stacked = np.vstack([data[:, :-1], np.diag(spec.ridge**0.5 * spec.scales)])
     target = np.concatenate([data[:, -1], np.zeros(len(spec.scales))])
-    # Rounding in a column is relative to its size before centring.
-    sizes = np.linalg.norm(
-        np.vstack([stacked, (curvature * factor.weight) ** 0.5 * factor.mean[:-1]]), axis=0
-    )
-    basis, null = _split(stacked, np.where(sizes > 0, sizes, 1.0), spec.scales)
+    basis, null = _split(spec, curvature)
     least_multiplier = 0.0 if spec.radius is None else loss_size / spec.radius**2
     multiplier = 0.0
     # A second pass restores the digits that the first loses on features of very unlike size.
@@ -58,10 +83,18 @@ def whiten(spec: Specification, curvature: float, loss_size: float) -> Frame:
     return _with_intercept(spec, beta, basis, null, curvature)
 
 
-def _split(matrix: Array, sizes: Array, scales: Array) -> tuple[Array, Array]:
-    """A basis that whitens `matrix`, and one of its null space, at right angles in scales·β."""
-    if not len(sizes):
+def _split(spec: Specification, curvature: float) -> tuple[Array, Array]:
+    """Bases of the directions that the loss sees and of the rest, at right angles in scales·β."""
+    factor, scales = spec.training.factor, spec.scales
+    if not len(scales):
         return np.zeros((0, 0)), np.zeros((0, 0))
+    matrix = np.vstack([curvature**0.5 * factor.centred[:, :-1], np.diag(spec.ridge**0.5 * scales)])
+    mean = (curvature * factor.weight) ** 0.5 * factor.mean[:-1]
+    # Rounding in a column is relative to its size before centring.
+    sizes = np.hypot(np.linalg.norm(matrix, axis=0), _LAST_DIGITS / _RANK_TOLERANCE * mean)
+    sizes = np.where(sizes > 0, sizes, 1.0)
+    if not spec.fit_intercept:  # scaling a row keeps the rank
+        matrix = np.vstack([matrix, mean / max(norm(mean / sizes), 1.0)])
     _, singular, right = linalg.svd(matrix / sizes, full_matrices=False, lapack_driver="gesvd")
     full = singular > _RANK_TOLERANCE
     basis = right[full].T / singular[full] / sizes[:, None]
@@ -99,11 +132,13 @@ def _with_intercept(
     factor, columns = spec.training.factor, np.hstack([basis, null])
     flat = np.arange(columns.shape[1]) >= basis.shape[1]
     if not spec.fit_intercept:
-        return Frame(np.append(beta, 0.0), np.vstack([columns, np.zeros(len(flat))]), flat)
-    means = factor.mean[:-1]
+        axes = np.vstack([columns, np.zeros(len(flat))])
+        return Frame(0 * beta, np.append(beta, 0.0), axes, flat)
+    means = factor.mean_from(anchor := factor.mean[:-1])
     level = np.append(np.zeros(len(beta)), (curvature * factor.weight) ** -0.5)
-    columns = np.column_stack([np.vstack([columns, -means @ columns]), level])
-    return Frame(np.append(beta, factor.mean[-1] - means @ beta), columns, np.append(flat, False))
+    axes = np.column_stack([np.vstack([columns, -means[:-1] @ columns * ~flat]), level])
+    point = np.append(beta, means[-1] - means[:-1] @ beta)
+    return Frame(anchor, point, axes, np.append(flat, False))
 
 
 def _column_squares(matrix: Array) -> Array:

@@ -13,6 +13,7 @@ from pyomo_opcost.errors import SolverError
 from pyomo_opcost.formulations import Goal
 from pyomo_opcost.policy import Policy
 from pyomo_opcost.policy.diagnosis import least_violation
+from pyomo_opcost.policy.hidden import refuse_hidden_terms
 from pyomo_opcost.program import label_text
 from pyomo_opcost.search.evaluator import Evaluator
 from pyomo_opcost.search.method import Candidate
@@ -65,7 +66,8 @@ def _within_domains(policy: Policy, x: Array) -> bool:
 def _check_loss(evaluator: Evaluator, point: Point) -> None:
     space = evaluator.space
     loss = space.loss(point.z)
-    if abs(loss - space.least - point.rise) > LOSS_AGREEMENT * (loss + space.loss_size):
+    room = LOSS_AGREEMENT * (abs(loss) + space.loss_size) + space.loss_rounding(point.z)
+    if abs(loss - space.least - point.rise) > room:
         raise SolverError(
             "The loss at the solution disagrees with the training data: the features are too "
             "close to collinear. Add `ridge`, or drop a feature."
@@ -79,6 +81,7 @@ def _check_policy(evaluator: Evaluator, point: Point) -> None:
         if not least_violation(policy, point.predictions, evaluator.settings) > CANCELLED:
             raise SolverError("The solver found no policy under a model that has one.")
         return
+    refuse_hidden_terms(policy, point.predictions, point.decision, evaluator.settings)
     violation = policy.violation(x, point.predictions)
     if violation.max(initial=0.0) > FEASIBLE:
         row = label_text(policy.rows[int(np.argmax(violation))])

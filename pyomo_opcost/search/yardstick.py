@@ -46,7 +46,7 @@ def value_terms(evaluator: Evaluator, point: Point) -> tuple[float, float]:
     policy, sizes = evaluator.policy, []
     for each in (point, _origin(evaluator, point)):
         assert each.decision.x is not None
-        x, y = np.abs(each.decision.x), np.abs(each.predictions)
+        x, y = np.abs(each.decision.x), evaluator.space.gross(each.z)
         terms = np.abs(policy.cost_at(each.predictions)) @ x
         slope = x @ abs(policy.cost_slope) + np.abs(policy.offset_slope)
         if each.decision.gradient is not None:

@@ -3,6 +3,9 @@
 Each round replaces the loss by its second-order model at the last point and keeps the tangents
 at all earlier points, which stop a step from overshooting twice. At a fixed point the model and
 the loss share value and gradient, so the point meets the true program's optimality conditions.
+
+A loss with many kinks has no such fixed point. Newton's method brings it close, and a relaxation
+that holds only the nearest kinks finishes, as in Portnoy and Koenker's preprocessing.
 """
 
 from __future__ import annotations
@@ -12,7 +15,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pyomo_opcost.arrays import INF, Array, norm
+from pyomo_opcost.arrays import INF, Array, norm, typical
 from pyomo_opcost.program import Expr, Program, StandardForm, dot
 from pyomo_opcost.program.standard import Epigraph
 from pyomo_opcost.solvers.base import Settings, Solution, Termination
@@ -20,6 +23,8 @@ from pyomo_opcost.solvers.base import Settings, Solution, Termination
 _ROUNDS = 100
 _ACCURACY = 1e-10
 _DIVERGED = 1e9
+_KINKS = 500  # to begin with
+_KINKED_ROUNDS, _KINKED_ACCURACY = 25, 1e-7
 
 
 def solve_by_newton(
@@ -30,20 +35,24 @@ def solve_by_newton(
 ) -> Solution:
     size = len(form.cost)
     visited, reach, damping = [start], 10.0, 1.0
-    for _ in range(_ROUNDS):
+    kinked = any(e.kinks(start[e.arguments], 0) is not None for e in form.epigraphs)
+    for _ in range(_KINKED_ROUNDS if kinked else _ROUNDS):
         found = run(_model(form, visited, reach, damping), settings)
         if found.termination is Termination.INFEASIBLE and damping > 0:
             # The model may overstate the loss, and the box may be too small. Tangents never do.
             damping, reach = (damping / 100, reach * 100) if damping > 1e-5 else (0.0, INF)
             continue
         if found.x is None:
-            return found
+            unfinished = found.termination is Termination.STOPPED and len(visited) > 1
+            return replace(found, x=visited[-1]) if unfinished else found
         x, last = found.x[:size], visited[-1]
         step = max(float(np.abs((x - last)[e.arguments]).max()) for e in form.epigraphs)
         error = max(_model_error(e, last, x) for e in form.epigraphs)
         inside, value = step < 0.9 * reach, form.objective(x)
         accuracy = _ACCURACY * max(1.0, abs(value))
         stalled = abs(value - form.objective(last)) <= 10 * accuracy
+        if kinked and inside and error <= _KINKED_ACCURACY:
+            break
         if inside and damping == 1 and error <= (100 if stalled else 1) * accuracy:
             return replace(found, x=x, bound=found.bound - error)
         if stalled and all(
@@ -60,7 +69,30 @@ def solve_by_newton(
             return Solution(Termination.UNBOUNDED)
         visited.append(x)
         reach, damping = (min(reach, 10 * step + 10) if inside else 4 * reach), 1.0
+    if kinked:
+        return _finish(form, visited, lambda model: run(model, settings))
     return Solution(Termination.STOPPED, visited[-1])
+
+
+def _finish(
+    form: StandardForm, visited: list[Array], run: Callable[[StandardForm], Solution]
+) -> Solution:
+    """Hold ever more kinks around the last point, until the optimum passes none of the others."""
+    bound, count = -INF, _KINKS
+    for _ in range(_KINKED_ROUNDS):
+        found = run(_model(form, visited, INF, 0.0, count))
+        if found.termination is Termination.INFEASIBLE:
+            return found
+        if found.termination is Termination.STOPPED:
+            break
+        if found.x is not None:
+            x, bound = found.x[: len(form.cost)], max(bound, found.bound)
+            missed = max(e.tangent(x[e.arguments])[0] - x[e.top] for e in form.epigraphs)
+            if missed <= 10 * _ACCURACY * max(1.0, abs(form.objective(x))):
+                return Solution(Termination.OPTIMAL, x, bound)
+            visited.insert(-1, x)
+        count *= 2
+    return Solution(Termination.STOPPED, visited[-1], bound)
 
 
 def _step_share(epigraph: Epigraph, last: Array, x: Array) -> float:
@@ -91,7 +123,7 @@ def _model_error(epigraph: Epigraph, last: Array, x: Array) -> float:
 
 
 def _model(
-    form: StandardForm, visited: Sequence[Array], reach: float, damping: float
+    form: StandardForm, visited: Sequence[Array], reach: float, damping: float, kinks: int = 0
 ) -> StandardForm:
     """The program with each loss modelled at the last point, within `reach` of that point."""
     program, last = Program(), visited[-1]
@@ -109,6 +141,14 @@ def _model(
         tangents = [_tangent(epigraph, z, point) for point in points]
         for tangent in tangents[-10:-1]:
             program.constrain("", "tangent", tangent - top, upper=0.0)
+        if kinks and (near := epigraph.kinks(points[-1], kinks)) is not None:
+            normals, leads = near
+            unit = typical(leads + np.linalg.norm(normals, axis=1) / len(leads))
+            past = program.variables("", "past_kink", len(leads), lower=0.0, unit=unit)
+            side = normals @ points[-1] + leads
+            program.constrain("", "kink", dot(normals, z) - past, upper=side, unit=unit)
+            program.constrain("", "model", tangents[-1] + past.sum() - top, upper=0.0, unit=1.0)
+            continue
         curvatures, axes = np.linalg.eigh(epigraph.hessian(points[-1]))
         root = axes.T * np.sqrt(damping * np.maximum(curvatures, 0) / 2)[:, None]
         step = program.define("", "step", dot(root, z) - root @ points[-1])

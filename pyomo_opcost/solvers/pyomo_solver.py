@@ -76,6 +76,10 @@ def pyomo_solver(name: str) -> Solver:
 
 def _run(name: str, family: str | None, form: StandardForm, settings: Settings) -> Solution:
     model, solver = scaled_to_pyomo(form), pyo.SolverFactory(name)
+    if family in ("gurobi", "cplex") and form.features() - _CONVEX:
+        # With no integer variable, Gurobi's and CPLEX's interfaces give the incumbent as the bound.
+        model.whole = pyo.Var(domain=pyo.Binary)
+        model.whole_is_zero = pyo.Constraint(expr=model.whole <= 0)
     for option, value in {**_options(family, settings), **settings.options}.items():
         solver.options[option] = value
     try:

@@ -11,6 +11,7 @@ from pyomo_opcost.errors import SolverError
 from pyomo_opcost.program import Feature, Program, StandardForm
 from pyomo_opcost.solvers.base import Settings, Solution, Solver, SolverChoiceError
 from pyomo_opcost.solvers.clarabel import CLARABEL
+from pyomo_opcost.solvers.far import solve_near
 from pyomo_opcost.solvers.floor import solve_above_floor
 from pyomo_opcost.solvers.newton import solve_by_newton
 from pyomo_opcost.solvers.polish import polish
@@ -66,7 +67,7 @@ def solve(program: Program, settings: Settings, start: Array | None = None) -> S
             form, settings, run, 0 * form.unit if start is None else start / form.unit
         )
     else:
-        found = run(form, settings)
+        found = solve_near(form, lambda near: run(near, settings))
     return Solution(
         found.termination,
         None if found.x is None else found.x * form.unit,

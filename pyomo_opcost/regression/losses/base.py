@@ -5,37 +5,17 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyomo.environ as pyo
 
 from pyomo_opcost.arrays import Array
 from pyomo_opcost.errors import DataError, UnsupportedModelError
-from pyomo_opcost.program import Expr, Program, dot
+from pyomo_opcost.program import ConvexFunction, Expr, Program, dot
+from pyomo_opcost.regression.losses.totals import KinkedTotal, SmoothTotal
+from pyomo_opcost.regression.losses.totals import Sample as Sample
 
-
-@dataclass(frozen=True)
-class Sample:
-    """The training rows as a loss sees them: their values are f + design·z."""
-
-    f: Array
-    design: Array
-    y: Array
-    weights: Array
-    f_size: float
-    reach: Array
-    """The greatest |x·β| of each row over the ball."""
-    intercept: tuple[float, Array] | None
-    """The intercept at z = 0 and its gradient in z, if there is one."""
-
-    def values(self, z: Expr) -> Expr:
-        return dot(self.design, z) + self.f
-
-    def resolution(self, rise: float, usual: float) -> float:
-        """A unit for one row's loss. Solvers' tolerances add up over the rows, so it is small."""
-        return float(np.clip(3 * rise / self.weights.sum(), 1e-3 * usual, usual))
+MOST_ROWS_AS_LP = 5_000
 
 
 class Loss(ABC):
@@ -53,6 +33,10 @@ class Loss(ABC):
 
     @abstractmethod
     def value(self, f: Array, y: Array) -> Array: ...
+
+    def change(self, f: Array, step: Array, y: Array) -> Array:
+        """l(f + step) − l(f), with its digits kept where l is huge, as at an outlier."""
+        return self.value(f + step, y) - self.value(f, y)
 
     @abstractmethod
     def formulate(
@@ -80,6 +64,10 @@ class PiecewiseLinearLoss(Loss):
     def value(self, f: Array, y: Array) -> Array:
         return np.asarray(np.max([slope * f + offset for slope, offset in self.lines(y)], axis=0))
 
+    def change(self, f: Array, step: Array, y: Array) -> Array:
+        top, lines = self.value(f, y), self.lines(y)
+        return np.asarray(np.max([s * f + o - top + s * step for s, o in lines], axis=0))
+
     def formulate(
         self, program: Program, sample: Sample, z: Expr, unit: float, plain: bool
     ) -> Expr:
@@ -87,6 +75,8 @@ class PiecewiseLinearLoss(Loss):
 
         Near z = 0 few rows pass a kink, so most ξ stay at their bound and cost no pivot.
         """
+        if len(sample.y) > MOST_ROWS_AS_LP and not plain:
+            return _epigraph(program, KinkedTotal(self, sample), z, unit)
         lines = [np.broadcast_arrays(*line, sample.f)[:2] for line in self.lines(sample.y)]
         slopes, offsets = np.array(lines, float).transpose(1, 0, 2)
         heights = slopes * sample.f + offsets
@@ -121,9 +111,11 @@ class SmoothLoss(Loss):
     def formulate(
         self, program: Program, sample: Sample, z: Expr, unit: float, plain: bool
     ) -> Expr:
-        rise = program.variables("regression", "data_loss", unit=unit)
-        program.epigraph(rise, _TotalLoss(self, sample), z)
-        return rise
+        return _epigraph(program, SmoothTotal(self, sample), z, unit)
+
+    def change(self, f: Array, step: Array, y: Array) -> Array:
+        ends = step * self.slope(f, y), step * self.slope(f + step, y)  # by convexity
+        return np.clip(super().change(f, step, y), *ends)
 
     def check(self, sample: Sample) -> None:
         """A wrong slope or a dent would turn into a wrong proof, so try them on the data."""
@@ -136,44 +128,7 @@ class SmoothLoss(Loss):
                 raise DataError(f"The {self.name} loss is not convex, or `slope` is not its slope.")
 
 
-class _TotalLoss:
-    """Σ w·l as a function of z, less its value at z = 0."""
-
-    def __init__(self, loss: SmoothLoss, sample: Sample) -> None:
-        self._loss, self._sample = loss, sample
-        self._start = loss.value(sample.f, sample.y)
-        self._known: dict[bytes, tuple[float, Array]] = {}
-        self._bent: tuple[bytes | None, Array] = None, np.zeros(0)
-
-    def _tangent(self, point: Array) -> tuple[float, Array]:
-        key, sample = point.tobytes(), self._sample
-        if key not in self._known:
-            f = sample.f + sample.design @ point
-            with np.errstate(over="ignore", invalid="ignore"):
-                value = float(sample.weights @ (self._loss.value(f, sample.y) - self._start))
-                gradient = (sample.weights * self._loss.slope(f, sample.y)) @ sample.design
-            self._known[key] = value, gradient
-        return self._known[key]
-
-    def value(self, point: Array) -> float:
-        return self._tangent(point)[0]
-
-    def gradient(self, point: Array) -> Array:
-        return self._tangent(point)[1]
-
-    def hessian(self, point: Array) -> Array:
-        key, sample = point.tobytes(), self._sample
-        if key != self._bent[0]:
-            bend = sample.weights * self._loss.curvature(sample.f + sample.design @ point, sample.y)
-            self._bent = key, (sample.design.T * bend) @ sample.design
-        return self._bent[1]
-
-    def expression(self, variables: Sequence[Any]) -> Any:
-        sample = self._sample
-        rows = (part.tolist() for part in (sample.f, sample.design, sample.y, sample.weights))
-        total = pyo.quicksum(
-            weight
-            * self._loss.expression(f + sum(a * z for a, z in zip(row, variables, strict=True)), y)
-            for f, row, y, weight in zip(*rows, strict=True)
-        )
-        return total - float(sample.weights @ self._start)
+def _epigraph(program: Program, total: ConvexFunction, z: Expr, unit: float) -> Expr:
+    rise = program.variables("regression", "data_loss", unit=unit)
+    program.epigraph(rise, total, z)
+    return rise

@@ -4,7 +4,7 @@ import numpy as np
 
 from pyomo_opcost.arrays import Array
 from pyomo_opcost.program import Expr, Program, dot
-from pyomo_opcost.regression.losses.base import Sample, SmoothLoss
+from pyomo_opcost.regression.losses.base import MOST_ROWS_AS_LP, Sample, SmoothLoss
 from pyomo_opcost.tables.data import number
 
 _MOST_ROWS_AS_QP = 1_000
@@ -37,7 +37,10 @@ class Huber(SmoothLoss):
         The variables are the changes in u and v from z = 0, so that a small rise keeps its digits.
         """
         count, size = len(sample.y), sample.f_size
-        if not plain and count > _MOST_ROWS_AS_QP:
+        bent = sample.design[np.abs(sample.f - sample.y) < self.delta]
+        # Tangents cannot follow a valley that is flat.
+        curved = np.linalg.matrix_rank(bent.T @ bent) == sample.design.any(axis=0).sum()
+        if not plain and count > (_MOST_ROWS_AS_QP if curved else MOST_ROWS_AS_LP):
             return super().formulate(program, sample, z, unit, plain)
         u = np.clip(sample.f - sample.y, -self.delta, self.delta)
         v, fine = np.abs(sample.f - sample.y - u), sample.resolution(unit / (2 * self.delta), size)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.program import Program, dot
-from pyomo_opcost.regression.fitting import Fitting
+from pyomo_opcost.regression.fitting import Fitting, held_still
 from pyomo_opcost.regression.losses.bounded import BoundedLoss
 from pyomo_opcost.regression.space import Box, Space
 from pyomo_opcost.solvers import Settings, solve
@@ -99,6 +99,7 @@ def _solved(fitting: Fitting, rows: Array, level: float, settings: Settings) -> 
     program = Program()
     z = program.variables("regression", "shift", fitting.size, unit=unit)
     rise = fitting.add_to(program, z, unit, None, plain=False, rise_unit=level)
+    rise = rise if level else held_still(program, rise)
     program.constrain("regression", "level", rise, upper=level, unit=level or fitting.loss_size)
     bounds = np.full(len(rows), INF)
     for i, row in enumerate(rows):

@@ -1,0 +1,118 @@
+"""No constant, unit, shift or outlier changes an answer. Each value here is known by hand."""
+
+import numpy as np
+import pyomo.environ as pyo
+import pytest
+
+import pyomo_opcost as oc
+from tests import textbook
+from tests.textbook import FORECAST, REACH, declare, stock
+
+pytestmark = pytest.mark.filterwarnings("error::pyomo_opcost.OpCostWarning")
+SIZES = [1e-8, 1.0, 1e9]
+
+
+@pytest.mark.parametrize("constant", [0, 1e9, -1e12])
+def test_a_constant_widens_no_tolerance(constant):
+    met = declare(stock(constant=constant)).budget(at_most=constant + 18)
+    safe = declare(stock(constant=constant), loss="absolute").robust(loss_slack=2)
+    assert (met.policy["s"], safe.policy["s"]) == pytest.approx((18, 22.875))
+
+
+@pytest.mark.parametrize("price", SIZES)
+def test_the_objectives_unit_loosens_no_row(price):
+    safe = declare(stock(price), loss=oc.Huber(1)).robust(loss_slack=2)
+    assert safe.policy["s"] == pytest.approx(22.4214, abs=1e-4)
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute", oc.Huber(1)])
+@pytest.mark.parametrize("options", [{}, {"ridge": 1.0, "standardize": True}])
+@pytest.mark.parametrize("shift", [1e6, 1.7e12, -1e14])
+def test_a_shifted_feature_is_kept(shift, loss, options):
+    usual = declare(stock(), loss=loss, **options).cost_range(loss_slack=2)
+    moved = declare(stock(), np.add(textbook.X, shift), at=[6 + shift], loss=loss, **options)
+    ends = moved.cost_range(loss_slack=2)
+    assert (ends.low, ends.high) == pytest.approx((usual.low, usual.high))
+    assert ends.nominal.loss == pytest.approx(usual.nominal.loss)
+
+
+def test_a_shifted_feature_beside_a_column_of_ones_is_kept_but_not_proved():
+    X = np.column_stack([np.add(textbook.X, 1.7e12), np.ones(5)])
+    with pytest.warns(oc.OpCostWarning, match="Floating point"):
+        ends = declare(stock(), X, at=[6 + 1.7e12, 1], fit_intercept=False).cost_range(loss_slack=2)
+    assert ends.nominal.policy_value == pytest.approx(FORECAST, abs=0.01)
+    assert ends.low <= FORECAST - REACH < FORECAST + REACH <= ends.high
+
+
+def houses(outlier, loss):
+    rng, m = np.random.default_rng(1), pyo.ConcreteModel()
+    X, on_offer = rng.normal(size=(60, 3)), rng.normal(size=(6, 3))
+    y = 300 + X @ [40, 25, -15] + rng.normal(0, 30, 60)
+    y[0] = outlier
+    m.price, m.buy = pyo.Param(range(6), mutable=True), pyo.Var(range(6), domain=pyo.Binary)
+    m.limit = pyo.Constraint(expr=sum(m.buy.values()) <= 3)
+    m.profit = pyo.Objective(expr=sum((m.price[i] - 280) * m.buy[i] for i in m.buy), sense=-1)
+    return oc.Problem(m, oc.Prediction(m.price, oc.Regression(X, y, loss=loss), on_offer))
+
+
+@pytest.mark.parametrize("outlier", [1e4, 1e10, 1e12, 1e15])
+def test_an_outlier_sets_no_scale(outlier):
+    problem = houses(outlier, "absolute")
+    assert problem.cost_range(loss_slack=20).low == pytest.approx(187.28, abs=0.005)
+    assert problem.solve("pessimistic", 2).policy_value == pytest.approx(178.24, abs=0.005)
+
+
+@pytest.mark.parametrize("loss", [oc.Quantile(0.3), oc.Huber(20)])
+def test_nor_under_the_other_robust_losses(loss):
+    near, far = (houses(y, loss).cost_range(loss_slack=200) for y in (1e4, 1e12))
+    assert (far.low, far.high) == pytest.approx((near.low, near.high))
+
+
+@pytest.mark.parametrize("copies", [1, 300])
+@pytest.mark.parametrize(("loss", "ends"), [(oc.Huber(1), (11, 19)), ("absolute", (10, 20))])
+def test_a_flat_optimum_is_a_range(loss, ends, copies):
+    X, y = [[0], [0], [1], [1]] * copies, [5, 5, 10, 20] * copies
+    problem = declare(stock(), X, y, at=[1], loss=loss)
+    found = problem.cost_range(loss_slack=0)
+    assert (found.low, found.high) == pytest.approx(ends)
+    assert problem.robust(loss_slack=0).policy["s"] == pytest.approx(ends[1])
+
+
+def test_a_bias_that_outgrows_the_loss_past_the_last_step_is_unbounded():
+    m = pyo.ConcreteModel()
+    m.d, m.late = pyo.Param(mutable=True), pyo.Var(bounds=(0, None))
+    m.n = pyo.Var(domain=pyo.Integers, bounds=(0, 30))
+    m.cover = pyo.Constraint(expr=m.n + m.late >= m.d)
+    m.cost = pyo.Objective(expr=m.n + 20 * m.late)
+    with pytest.raises(oc.UnboundedError):
+        declare(m, loss="absolute").solve("pessimistic", 0.3)
+
+
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize("tiny", [10.0**-k for k in range(5, 16)])
+def test_a_tiny_entry_counts_or_is_refused_by_its_row(tiny, whole):
+    m = stock()
+    m.s.setlb(0)
+    m.z = pyo.Var(bounds=(0, None))
+    m.w = pyo.Var(domain=pyo.NonNegativeIntegers if whole else pyo.NonNegativeReals)
+    m.cover.set_value(m.s + tiny * m.z >= m.d)
+    m.rest = pyo.ConstraintList(rule=[m.z <= m.w + 1, m.s + m.w >= 1, m.s + m.z >= 1])
+    try:
+        outcome = declare(m).solve().policy_value
+    except oc.UnsupportedModelError as refusal:
+        outcome = 0 if tiny < 1e-8 and "cover" in str(refusal) else refusal
+    assert outcome == pytest.approx(0, abs=1e-9)
+
+
+def test_an_end_of_exactly_zero_is_proved():
+    m = pyo.ConcreteModel()
+    m.d, m.sell, m.fee = pyo.Param(mutable=True), pyo.Var(bounds=(0, None)), pyo.Var(bounds=(0, 60))
+    m.open, m.shut = pyo.Var(domain=pyo.Binary), pyo.Var(domain=pyo.Binary)
+    rows = [m.sell <= m.d, 10 * m.open <= m.fee, m.sell + m.shut <= 1, m.open + m.shut == 1]
+    m.rows, m.profit = (
+        pyo.ConstraintList(rule=rows),
+        pyo.Objective(expr=2 * m.sell - m.fee, sense=-1),
+    )
+    ends = declare(m).cost_range(loss_slack=2)
+    assert set(ends.to_frame()["status"]) == {"optimal"}
+    assert (ends.low, ends.high) == (0, 0)
