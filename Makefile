@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo test test-all campaign lint bench
 
 demo: .venv/.examples
 	$(BIN)/python models/lot_sizing.py
@@ -12,6 +12,9 @@ test: .venv/.test
 
 test-all: .venv/.test
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -rfEs -n auto --dist worksteal
+
+campaign: .venv/.test
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.campaign
 
 lint: .venv/.test .venv/.lint
 	$(BIN)/ruff check .

@@ -1,7 +1,19 @@
+from collections import Counter
+
 import pytest
 
 from pyomo_opcost import engine
 from pyomo_opcost.solvers import base
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = Counter()
+    for item in items:
+        if thinned := item.get_closest_marker("thinned"):
+            if seen[item.function] % thinned.args[0]:
+                item.add_marker(pytest.mark.slow)
+            seen[item.function] += 1
 
 
 @pytest.fixture(autouse=True)

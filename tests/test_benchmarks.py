@@ -8,6 +8,7 @@ import pytest
 @pytest.mark.parametrize(
     "part", ["policies", "scaling", "examples", "stopping", "learning", "theory"]
 )
+@pytest.mark.slow
 def test_a_quick_run_prints_its_tables(part, capsys):
     importlib.import_module(f"benchmarks.{part}").main(quick=True)
     assert capsys.readouterr().out.count("\n| ") >= 3

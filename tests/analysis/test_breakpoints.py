@@ -36,6 +36,7 @@ SEEDS = {schedule: 4, knapsack: 3}  # each has a break for both biases
 @pytest.mark.parametrize("ball", [False, True])
 @pytest.mark.parametrize("bias", BIASES)
 @pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.thinned(3)
 def test_agrees_with_the_optimality_conditions(policy, bias, ball):
     case = make_case(policy, SEEDS.get(policy, 0), ball)
     expected = exact_breaks(case, bias, 30)
@@ -81,7 +82,7 @@ def test_no_change_gives_an_empty_table_with_the_same_columns():
     assert list(empty) == list(full)
 
 
-def test_running_out_of_time_warns():
+def test_running_out_of_time_warns(patient):
     with pytest.warns(oc.OpCostWarning, match="may be missing"):
         make_case(knapsack).problem.breakpoints("optimistic", 30, time_limit=0)
 

@@ -107,6 +107,7 @@ def test_worker_processes_agree_with_a_serial_sweep():
     assert_parallel_equals_serial(2)
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_agrees_with_a_serial_sweep():
     cluster = LocalCluster(
         n_workers=2,

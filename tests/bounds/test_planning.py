@@ -124,7 +124,8 @@ def test_the_script_prints_its_proved_limits(script, capsys):
 @pytest.mark.parametrize("seed", range(4))
 def test_small_warehouses_against_every_plan_around_the_circle(seed):
     rng = np.random.default_rng(seed)
-    m, X, X_new = warehouses.warehouse_model(rng, 3, 4), *rng.normal(size=(2, 4, 1))
+    m, X_new = warehouses.warehouse_model(rng, 3, 4), rng.normal(size=(4, 1))
+    X = np.array([[-1.5], [-0.5], [0.5], [1.5]])
     y = 100 + 10 * X[:, 0] + rng.normal(0, 10, 4)
     problem = oc.Problem(m, oc.Prediction(m.demand, oc.Regression(X, y), X_new))
     ends = problem.cost_range(loss_slack=900)

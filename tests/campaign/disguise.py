@@ -4,6 +4,7 @@ The oracle judges the plain problem, so each instance also tests that none of th
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyomo.environ as pyo
@@ -47,7 +48,6 @@ class Disguise:
         if free and not training.intercept and rng.random() < 0.5:
             self.nearness, self.x_unit = 2.0 ** -pick(rng, [7, 14, 20]), 1.0
         self.outlier = pick(rng, [1e10, 1e12])
-        self.problem = self._declare()
 
     def __repr__(self):
         return repr({k: v for k, v in vars(self).items() if k not in ("plain", "problem", "_rng")})
@@ -69,7 +69,8 @@ class Disguise:
         X = (X[:, : 2 - self.plain.training.intercept] + self.x_shift) * self.x_unit
         return np.column_stack([X, 2 * X[:, 0]]) if self.copy else X
 
-    def _declare(self):
+    @cached_property
+    def problem(self):
         training, beta_unit = self.plain.training, self.y_unit / self.x_unit
         X, y, weights = training.X, training.y, training.weights
         if training.outlier is not None:

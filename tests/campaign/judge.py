@@ -30,7 +30,7 @@ class Trial:
 
     def __init__(self, seed, spoil=0.0):
         self.rng, self.spoil, self.proved = np.random.default_rng(seed), spoil, True
-        rng = self.rng
+        rng, self.moved = self.rng, 0.0
         self.plain = plain = random_problem(rng)
         self.oracle = Oracle(plain)
         best = self.oracle.best_fit[None]
@@ -78,6 +78,7 @@ class Trial:
         answer = self.user.answer(result, unit)
         self.proved &= answer.proved
         if self.spoil and abs(answer.value) < INF:
+            self.moved = max(self.moved, abs(answer.value - self.nominal))
             answer = replace(
                 answer, value=answer.value + self.spoil * (answer.value - self.nominal)
             )

@@ -192,7 +192,10 @@ def add_policy(rng, problem, fitted):
         rows[0, -1, rng.integers(2)] = -1
     if place == "matrix":
         rows[0, rng.integers(size), rng.integers(2)] = pick(rng, [-0.5, 0.5])
-    if continuous and rng.random() < 0.4:  # a shortfall, at a cost and with no bound
+    predicted = cost[-2, :2].any() or rows[:, -2, :2].any()
+    if (
+        continuous and not predicted and rng.random() < 0.5
+    ):  # a shortfall, at a cost and with no bound
         upper[-1], cost[-2], rows[:, -2] = INF, [0, 0, pick(rng, [1, 5, 20])], 0
         rows[:, -2, -1] = np.append(1, rng.integers(0, 2, count - 1))
     # An equality needs a continuous variable of its own.

@@ -122,7 +122,7 @@ def test_labels_stay_text_in_a_spreadsheet(run):
     assert next(row[3] for row in rows if row[2] == "âge") < 0
 
 
-def test_an_unproved_answer_has_its_own_exit_code(run):
+def test_an_unproved_answer_has_its_own_exit_code(run, patient):
     found = run("solve --bias optimistic --c1 500 --time-limit 0")
     assert (found.code, found.results[0]["status"]) == (3, "time_limit")
     assert found.err.startswith("pyomo-opcost: warning: Time ran out")

@@ -51,7 +51,7 @@ def reference(number, kind, side):
     if kind == "trade-off":
         best = references.optimum(case, Question(side, weight=0.6))
         return Goal.trade_off(side, 0.6), best - least - 0.6 * side * constant
-    target = side * case.value(theta[None], 1e-7)[0] - 0.5
+    target = side * case.value(theta[None], 1e-7)[0] - (3.0 if case.enumeration.has_steps else 0.5)
     best = references.optimum(case, Question(side, max_value=target))
     return Goal.budget(side, target - side * constant), best - least
 

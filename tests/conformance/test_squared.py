@@ -24,6 +24,7 @@ def varied(policy, radius, seed):
 @pytest.mark.parametrize(("radius", "seed"), [(None, 0), (0.4, 1)])
 @pytest.mark.parametrize("bias", BIASES)
 @pytest.mark.parametrize("policy", SOLVABLE)
+@pytest.mark.thinned(3)
 def test_solve(policy, bias, radius, seed):
     case = varied(policy, radius, seed)
     if (policy, bias) == ("covering", "optimistic"):  # a low intercept makes every price negative
@@ -36,6 +37,7 @@ def test_solve(policy, bias, radius, seed):
 @pytest.mark.parametrize("seed", range(2, 6))
 @pytest.mark.parametrize("bias", BIASES)
 @pytest.mark.parametrize("policy", LINEAR)
+@pytest.mark.thinned(3)
 def test_solve_with_more_features_penalties_and_weights(policy, bias, seed):
     options = {"ridge": 2.0 * (seed % 2), "weighted": seed > 3, "intercept": seed != 4}
     case = Case(policy, seed, size=5, radius=BALLS[seed % 3 == 0], sense=(-1) ** seed, **options)
@@ -44,6 +46,7 @@ def test_solve_with_more_features_penalties_and_weights(policy, bias, seed):
 
 @pytest.mark.parametrize(("radius", "seed"), [(None, 1), (0.4, 2)])
 @pytest.mark.parametrize("policy", SOLVABLE)
+@pytest.mark.thinned(3)
 def test_cost_range(policy, radius, seed):
     checks.check_range(varied(policy, radius, seed), 3.0)
 
@@ -69,6 +72,7 @@ def test_cost_range_up_to_and_past_a_capacity(policy, slack):
 @pytest.mark.parametrize(("radius", "seed"), [(None, 2), (0.4, 3)])
 @pytest.mark.parametrize("bias", BIASES)
 @pytest.mark.parametrize("policy", SOLVABLE)
+@pytest.mark.thinned(3)
 def test_budget(policy, bias, radius, seed):
     checks.check_budget(varied(policy, radius, seed), bias, 0.8)
 
@@ -82,6 +86,7 @@ def test_an_unreachable_budget_names_the_nearest_value(policy, bias):
 
 @pytest.mark.parametrize(("radius", "seed"), [(None, 3), (0.4, 4)])
 @pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.thinned(3)
 def test_robust(policy, radius, seed):
     checks.check_robust(varied(policy, radius, seed), 2.0)
 
@@ -120,6 +125,7 @@ def test_several_predictions_and_regressions(policy, bias, regressions):
     ],
 )
 @pytest.mark.parametrize("radius", BALLS)
+@pytest.mark.thinned(3)
 def test_the_plain_formulations(policy, bias, method, radius):
     case = Case(policy, 5, size=3, radius=radius)
     assert checks.check_solve(case, bias, 3.0, method=method).method == method
@@ -138,6 +144,7 @@ def test_each_solver_on_the_convex_cells(policy, bias, solver):
 
 @pytest.mark.parametrize("bias", BIASES)
 @pytest.mark.parametrize("policy", CELLS.values())
+@pytest.mark.thinned(3)
 def test_answers_do_not_depend_on_units_or_sense(policy, bias):
     case = Case(policy, 7, size=3)
     usual = case.problem.solve(bias, 2.0)

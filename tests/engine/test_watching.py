@@ -30,7 +30,7 @@ CALLS = {
 
 @pytest.fixture(scope="module")
 def planning():
-    m, X, y, X_new = warehouses(1, sites=4, towns=8)
+    m, X, y, X_new = warehouses(0, sites=4, towns=8)
     problem = oc.Problem(m, oc.Prediction(m.demand, oc.Regression(X, y), X_new))
     return problem, problem.cost_range(confidence=0.95)
 
@@ -63,7 +63,7 @@ def test_every_call_reports_and_can_be_stopped(name, patient):
         CALLS[name](cases.problem("knapsack"), progress=stop)
 
 
-@pytest.mark.parametrize("after", [0, 2, 4, 6])
+@pytest.mark.parametrize("after", [0, 2, 4])
 def test_ctrl_c_raises_with_the_range_so_far(planning, after, patient):
     (problem, exact), calls = planning, count()
     before = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -25,6 +25,7 @@ def test_classes_follow_the_closed_form(p):
 
 @pytest.mark.parametrize("p", EXPONENTS)
 @pytest.mark.parametrize("make", CASES)
+@pytest.mark.thinned(5)
 def test_error_bounds_hold(make, p):
     case = make()
     for seed in range(15):

@@ -1,7 +1,5 @@
 """Each loss reaches the optimum that CVXPY finds over the enumerated policies."""
 
-import itertools
-
 import cvxpy as cp
 import numpy as np
 import pyomo.environ as pyo
@@ -9,7 +7,7 @@ import pytest
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 
 import pyomo_opcost as oc
-from pyomo_opcost.learning import interior, oracle, pool
+from pyomo_opcost.learning import interior, master, oracle, pool
 from pyomo_opcost.solvers import Settings
 from tests.learning.cases import CASES, blend, choice, covering, knapsack, sample
 
@@ -31,6 +29,7 @@ def check(case, X, costs, weights, fit_intercept=True, **options):
 @pytest.mark.parametrize("shared", [False, True])
 @pytest.mark.parametrize("make", CASES)
 @pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.thinned(5)
 def test_optimum(loss, make, shared):
     case = make()
     for seed, penalties in enumerate(PENALTIES):
@@ -185,10 +184,11 @@ def test_an_unfinished_solve_is_not_called_optimal(loss, monkeypatch):
 
 
 def test_time_limit_keeps_the_best_model_so_far(monkeypatch):
-    case, checks = knapsack(), itertools.count()
+    case, steps, minimise = knapsack(), [], master.minimise
     data = sample(case)
-    # A clock that runs out after the true costs and the first evaluation, and a few steps more.
-    monkeypatch.setattr(Settings, "expired", property(lambda _: next(checks) > 4 * len(data[0])))
+    # A clock that runs out during the first step after the first evaluation.
+    monkeypatch.setattr(master, "minimise", lambda *given: steps.append(1) or minimise(*given))
+    monkeypatch.setattr(Settings, "expired", property(lambda _: bool(steps)))
     with pytest.warns(oc.OpCostWarning, match="time limit"):
         fit = case.learner(time_limit=1e6).fit(*data)
     model = cp.Constant(fit.coef_), cp.Constant(fit.intercept_)

@@ -24,6 +24,7 @@ def test_a_line_stays_on_its_side_of_the_link_and_touches_it(name, sign):
 @pytest.mark.parametrize("bias", BIASES)
 @pytest.mark.parametrize("policy", ["repairman", "knapsack", "schedule"])
 @pytest.mark.parametrize("link", [link for link in training.LINKS if link])
+@pytest.mark.thinned(5)
 def test_with_many_rows_it_is_the_whole_proof(link, policy, bias):
     case = case_for(policy, "logistic" if link == "sigmoid" else "squared", 1, link=link, rows=400)
     assert checks.check_solve(case, bias, 0.5).solver == "clarabel"

@@ -132,6 +132,7 @@ def heuristic(request, monkeypatch):
 
 @FAMILIES
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.thinned(7)
 def test_solve_matches_enumeration(family, seed, heuristic):
     problem, bias, reference, c1 = build(family, seed + heuristic, ball=seed % 3 == 0)
     result = problem.solve(bias, c1)
@@ -143,6 +144,7 @@ def test_solve_matches_enumeration(family, seed, heuristic):
 
 @FAMILIES
 @pytest.mark.parametrize("seed", range(100, 108))
+@pytest.mark.thinned(5)
 def test_range_and_budget_match_enumeration(family, seed, heuristic):
     problem, bias, reference, slack = build(family, seed + heuristic, ball=False)
     end = getattr(problem.cost_range(loss_slack=slack), bias)

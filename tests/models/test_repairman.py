@@ -30,6 +30,7 @@ def test_the_routing_model_finds_the_best_of_all_routes(seed):
     assert pyo.value(m.cost) == pytest.approx((latencies(distance) @ risk).min())
 
 
+@pytest.mark.slow
 def test_the_script_agrees_with_a_fit_for_each_route(capsys):
     results = repairman.main(nodes=4, rows=1000)
     assert "Simulated" in capsys.readouterr().out

@@ -66,6 +66,7 @@ def test_the_coefficients_match_scikit_learn(name):
 
 @pytest.mark.parametrize("bias", BIASES)
 @pytest.mark.parametrize("loss", ["logistic", "exponential", "huber"])
+@pytest.mark.thinned(3)
 def test_a_smooth_loss_takes_100_000_rows_with_no_pyomo_expression(loss, bias, monkeypatch):
     """20 rows, each 5,000 times, have the optimum of those 20 at 1/5,000 of the c1."""
     case, copies = case_for("knapsack", loss), 5_000

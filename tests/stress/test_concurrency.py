@@ -22,6 +22,7 @@ def summary(problem):
 
 
 @pytest.mark.parametrize("cell", cases.CELLS)
+@pytest.mark.thinned(3)
 def test_two_threads_share_one_problem(cell):
     stderr, problem = os.fstat(2), cases.problem(cell)
     with ThreadPoolExecutor(2) as pool:
@@ -31,6 +32,7 @@ def test_two_threads_share_one_problem(cell):
 
 
 @pytest.mark.parametrize("start", multiprocessing.get_all_start_methods())
+@pytest.mark.thinned(3)
 def test_workers_started_after_a_milp_solve(start):
     problems = [cases.problem(cell) for cell in ("knapsack", "trucks")]
     expected = [summary(problem) for problem in problems]
@@ -40,6 +42,7 @@ def test_workers_started_after_a_milp_solve(start):
 
 @pytest.mark.parametrize("loss", ["squared", "absolute"])
 @pytest.mark.parametrize("cell", cases.CELLS)
+@pytest.mark.thinned(5)
 def test_a_problem_pickles_before_and_after_a_solve(cell, loss):
     problem = cases.problem(cell, loss=loss, ridge=1.0)  # its rules are lambdas
     before = pickle.loads(pickle.dumps(problem))
@@ -74,6 +77,7 @@ for cell in cases.CELLS[:4]:
 """
 
 
+@pytest.mark.slow
 def test_each_run_breaks_ties_the_same_way():
     def run(seed):
         environment = {**os.environ, "PYTHONHASHSEED": seed}

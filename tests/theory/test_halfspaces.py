@@ -184,7 +184,7 @@ def test_refusals():
             problem_of(m).halfspaces(at_most=5)
 
 
-def test_running_out_of_time_warns():
+def test_running_out_of_time_warns(patient):
     with pytest.warns(oc.OpCostWarning, match="Those returned are valid"):
         halfspaces = problem_of(cases.schedule()).halfspaces(at_most=9, time_limit=0)
     betas = models(3)

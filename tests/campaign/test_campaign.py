@@ -1,0 +1,19 @@
+"""A slice of `make campaign`."""
+
+import pytest
+
+from tests.campaign.judge import Trial
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_no_answer_is_wrong(seed):
+    trial = Trial(seed)
+    verdict, details = trial.verdict()
+    assert verdict in ("right", "unproved"), f"{trial}: {details}"
+
+
+def test_the_judge_sees_an_answer_that_is_spoiled_by_a_hundredth():
+    trials = [Trial(seed, spoil=(-1) ** seed * 0.01) for seed in range(30)]
+    verdicts = [(trial.verdict()[0], trial.moved) for trial in trials]
+    assert [verdict for verdict, moved in verdicts if moved > 0.05].count("wrong") >= 15
+    assert all(verdict == "wrong" for verdict, moved in verdicts if moved > 0.05)
