@@ -48,7 +48,7 @@ def report(
     if checked is None:
         raise no_answer(run)
     space, point, source = evaluator.space, checked.point, verdict.source
-    call.declaration.confirm(point.predictions)
+    call.declaration.confirm(point.predictions, point.z)
     policies = [point.decision.x] if goal.committed else _best_policies(evaluator, point)
     shown = _by_component(evaluator.policy.columns, *(x for x in policies if x is not None))
     labels = [label for forecast in space.forecasts for label in forecast.labels]
