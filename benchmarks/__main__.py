@@ -3,7 +3,17 @@
 import argparse
 import importlib
 
-PARTS = ["policies", "scaling", "examples", "stopping", "learning", "theory"]
+PARTS = [
+    "brackets",
+    "policies",
+    "scaling",
+    "limits",
+    "examples",
+    "stopping",
+    "coverage",
+    "simulation",
+]
+PARTS += ["plans", "learning", "theory"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", default=PARTS, help=", ".join(PARTS))

@@ -16,8 +16,12 @@ from pyomo_opcost.formulations import FORMULATIONS, Draft
 from pyomo_opcost.search.incumbent import alternate
 from pyomo_opcost.search.scaling import scale
 from pyomo_opcost.solvers import Settings, solve
+from pyomo_opcost.solvers.scip import SAFEGUARDS
 
 SAME_GAP = {"mip_rel_gap": 1e-6}
+SAFE_SCIP = {
+    "nlpi/ipopt/optfile": SAFEGUARDS["nlpi/ipopt/optfile"]
+}  # else a large model crashes it
 
 
 def plain_solve(case: Case) -> None:

@@ -49,7 +49,7 @@ def _ours(
 
 
 def _excess(objective: float, result: oc.Result) -> float:
-    """On the scale of `Result.gap`."""
+    """As a share of the objective, less the least loss."""
     size = result.loss - result.least_loss + result.c1 * abs(result.policy_value)
     return (objective - result.objective) / size
 

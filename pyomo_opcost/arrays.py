@@ -1,5 +1,6 @@
 """Array types, and the few array helpers that several layers share."""
 
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +12,12 @@ Mask: TypeAlias = NDArray[np.bool_]
 Sparse: TypeAlias = Any  # a scipy.sparse array
 
 INF = float("inf")
+_BLOCK = 8_192
+
+
+def blocks(count: int) -> Iterator[slice]:
+    """Slices short enough to stay in cache, which speeds up a pass over many rows."""
+    return (slice(start, start + _BLOCK) for start in range(0, count, _BLOCK))
 
 
 def norm(vector: Array) -> float:
@@ -25,6 +32,11 @@ def typical(values: Array, default: float = 1.0) -> float:
 
 def median_deviation(values: Array) -> float:
     return float(np.median(np.abs(values - np.median(values))))
+
+
+def product(first: Array, second: Array) -> Array:
+    """With 0·∞ = 0."""
+    return np.asarray(np.where(second == 0, 0.0, first) * np.where(first == 0, 0.0, second))
 
 
 def sum_by(group: Indices, values: Array, size: int) -> Array:

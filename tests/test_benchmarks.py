@@ -6,7 +6,20 @@ import pytest
 
 
 @pytest.mark.parametrize(
-    "part", ["policies", "scaling", "examples", "stopping", "learning", "theory"]
+    "part",
+    [
+        "plans",
+        "coverage",
+        "simulation",
+        "brackets",
+        "limits",
+        "policies",
+        "scaling",
+        "examples",
+        "stopping",
+        "learning",
+        "theory",
+    ],
 )
 @pytest.mark.slow
 def test_a_quick_run_prints_its_tables(part, capsys):

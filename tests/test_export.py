@@ -26,9 +26,13 @@ def ask(problem, kind, bias):
 
 def check(problem, result, question, path, *readers):
     problem.write(path, **question)
+    sign = (
+        -1 if "minimises the negative" in " ".join(path.read_text().replace("*", "").split()) else 1
+    )
+    assert path.suffix != ".mps" or "MAX" not in path.read_text()  # which CBC would ignore
     for read in readers:
         optimum, values = read(path)
-        assert optimum == pytest.approx(result.objective, rel=1e-5), read.__name__
+        assert sign * optimum == pytest.approx(result.objective, rel=1e-5), read.__name__
         assert {"coef(size)", "coef(age)", "intercept", "x(a)", "x(b)", "x(c)"} <= values.keys()
     return values
 

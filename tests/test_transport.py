@@ -155,8 +155,6 @@ def test_cost_range(problem):
         reference = least_found(lambda z, s=side: s * freight(z) / 1e3, lambda z: SLACK - z @ z)
         assert getattr(ends, bias).status == "optimal"
         assert getattr(ends, bias).policy_value == pytest.approx(side * 1e3 * reference, rel=1e-6)
-    with pytest.raises(oc.DataError, match="several regressions"):
-        problem.cost_range(confidence=0.95)
 
 
 @pytest.mark.parametrize(("name", "share"), [("at_most", 0.95), ("at_least", 1.05)])

@@ -6,7 +6,10 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypedDict, TypeVar
+from numbers import Integral
+from typing import Any, TypedDict, TypeVar, cast
+
+from joblib import effective_n_jobs
 
 from pyomo_opcost.analysis.declaration import Declaration
 from pyomo_opcost.arrays import INF
@@ -36,9 +39,15 @@ class Options(TypedDict, total=False):
     progress: bool | Callable[[Update], object] | None
 
 
+class CallOptions(Options, total=False):
+    """For the calls that have no `n_jobs` of their own."""
+
+    n_jobs: int
+
+
 class Call:
     def __init__(self, declaration: Declaration, options: Options) -> None:
-        if unknown := options.keys() - Options.__annotations__.keys():
+        if unknown := options.keys() - CallOptions.__annotations__.keys():
             raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
         self.declaration, self.options, self.started = declaration, options, time.monotonic()
         limit, solver = options.get("time_limit"), options.get("solver")
@@ -50,12 +59,14 @@ class Call:
             raise DataError("`solver_options` must be a dict of option names and values.")
         if not isinstance(options.get("method"), str | None):
             raise DataError("`method` must be a name such as 'cuts'. explain() gives the default.")
+        check_jobs(jobs := cast(CallOptions, options).get("n_jobs", 1))
         seconds = INF if limit in (None, INF) else number("time_limit", limit, 0)
         self.settings = Settings(
             solver=solver,
             rel_gap=max(number("rel_gap", options.get("rel_gap", GAP), 0), FINEST_GAP),
             deadline=self.started + seconds,
             tee=bool(options.get("tee")),
+            jobs=effective_n_jobs(jobs),
             options=dict(options.get("solver_options") or {}),
         )
         self.method = options.get("method")
@@ -118,6 +129,13 @@ class Call:
         biased = goal.value_weight or goal.is_budget
         bias = "pessimistic" if goal.committed else bias_of(goal.side) if biased else None
         self.progress.report(bias, *(self.objective(goal, score) for score in scores))
+
+
+def check_jobs(n_jobs: int) -> None:
+    if not isinstance(n_jobs, Integral) or not n_jobs:
+        raise DataError(
+            f"n_jobs must be a positive whole number, or −1 for all cores, not {n_jobs!r}."
+        )
 
 
 def side_of(bias: object) -> int:

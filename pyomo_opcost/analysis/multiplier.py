@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pyomo_opcost.errors import SolverError
 from pyomo_opcost.formulations import Goal
 from pyomo_opcost.search.evaluator import Evaluator
 from pyomo_opcost.search.pool import Point
@@ -26,14 +27,14 @@ def matching_c1(evaluator: Evaluator, goal: Goal, point: Point) -> float | None:
         return None  # the slack is not used up, so no finite weight leads here
     envelope = structure.is_upper_envelope(goal.side)
     pieces = evaluator.pool.pieces if envelope else [point.piece]
-    values = []
+    values, walls = [], evaluator.pool.walls
     for sign in (-1, 1):
         nearby = Goal.extreme(goal.side, point.rise * (1 + sign * _STEP))
-        values.append(
-            respond(
-                evaluator, nearby, pieces, settings, walls=evaluator.pool.walls, near=point
-            ).bound
-        )
+        try:
+            found = respond(evaluator, nearby, pieces, settings, walls=walls, near=point)
+        except SolverError:
+            return None
+        values.append(found.bound)
     fall = values[0] - values[1]
     return (
         2 * _STEP * point.rise / fall

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from pyomo_opcost.analysis.call import Call
+from pyomo_opcost.analysis.standard_errors import outside_the_data
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.certificate import Cause, Verdict
 from pyomo_opcost.engine import Run
@@ -16,7 +17,7 @@ from pyomo_opcost.errors import SolverError, listing, warn
 from pyomo_opcost.policy import Cell
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.program import Label
-from pyomo_opcost.results import Result, Values, doubt_of
+from pyomo_opcost.results import ONE_PLAN, Result, Values, doubt_of
 from pyomo_opcost.search.evaluator import Evaluator
 from pyomo_opcost.search.pool import Point
 from pyomo_opcost.tolerances import TIE
@@ -75,6 +76,7 @@ def report(
         doubt = doubt_of(bound, value, evaluator.instance.shown(evaluator.nominal.value))
     pairs = zip(space.fittings, space.coefficients(point.z), strict=True)
     caveats = [*call.declaration.assumptions, *(f.spec.loss.note for f in space.fittings)]
+    caveats += outside_the_data(call.declaration)
     caveats += [method.caveat for method in run.ran if source and method.name == source.source]
     named = call.method if call.method in [method.name for method in run.ran] else None
     return Result(
@@ -96,6 +98,7 @@ def report(
         solver=(source.solver if source else None) or "highs",
         seconds=time.monotonic() - call.started,
         notes=tuple(dict.fromkeys(filter(None, [*notes, *caveats, _why_unproved(run, verdict)]))),
+        _quantity=None if call.declaration.plan is None or goal.committed else ONE_PLAN,
         _destination=call.declaration.directory,
         doubt=doubt,
         _proof=tuple((name, limit(score), at - call.started) for name, score, at in proof),

@@ -12,18 +12,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from pyomo_opcost.arrays import INF, Array
-from pyomo_opcost.bounds.outline import outline
+from pyomo_opcost.bounds.lines import harshest, kindest
+from pyomo_opcost.bounds.outline import Outline, outline
 from pyomo_opcost.bounds.recourse import Recourse
-from pyomo_opcost.bounds.rule_program import Basis, affine_rules
+from pyomo_opcost.bounds.rule_program import AffineRule, Basis, affine_rules
 from pyomo_opcost.bounds.slices import Slice
-from pyomo_opcost.certificate import Bound
 from pyomo_opcost.formulations import OPTIMISTIC, Goal, Structure
-from pyomo_opcost.policy import Cell, Policy, PolicySolver
+from pyomo_opcost.policy import Cell, PolicySolver
 from pyomo_opcost.policy.dual import dual
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.policy.variants import relaxed, with_integers_fixed
-from pyomo_opcost.regression.sets.ellipsoid import Ellipsoid
-from pyomo_opcost.search.incumbent import alternate, tangent
 from pyomo_opcost.search.method import Effort, Method, Search, Step
 from pyomo_opcost.tolerances import WHOLE
 
@@ -33,57 +31,53 @@ class AffineRuleBound(Method):
     summary = "one policy that follows the model is feasible for all of them, and caps the value"
 
     def declines(self, structure: Structure, goal: Goal) -> str | None:
-        if not goal.is_extreme or goal.committed:
-            return "it bounds the ends of a range"
-        if structure.linked or structure.cell is Cell.MATRIX:
-            return "a rule's rows are not linear in the model"
-        if structure.is_upper_envelope(goal.side) or (
-            goal.side == OPTIMISTIC and not structure.priced
-        ):
-            return "this side is convex"
-        return None
+        if goal.committed or structure.is_upper_envelope(goal.side):
+            return "it bounds the side on which the value is not convex"
+        if goal.side != OPTIMISTIC:
+            return (
+                "a rule's rows are not linear in the model" if structure.scales_continuous else None
+            )
+        if structure.cell is Cell.MATRIX:
+            return "a dual rule's rows are not linear in the model"
+        return None if structure.priced else "only the integers keep this side from being convex"
 
     def effort(self, structure: Structure, goal: Goal) -> Effort:
-        return Effort.MODERATE
+        return Effort.LONG if goal.is_extreme or structure.is_large else Effort.LAST
 
     def steps(self, search: Search) -> Iterator[Step]:
-        evaluator, shape = search.evaluator, outline(search)
-        x = search.require_incumbent().decision.x
+        view, x, rule = outline(search), search.require_incumbent().decision.x, None
         assert x is not None
-        policy = evaluator.policy
-        lp = (
-            dual(relaxed(policy))
-            if search.goal.side == OPTIMISTIC
-            else with_integers_fixed(policy, x)
-        )
-        axes = np.eye(shape.dimension)
-        solutions = _solutions(search, lp, shape, np.vstack([axes, -axes]))
-        if not solutions:
-            return
-        centre = evaluator.space.predictions(shape.centre)
-        recourse = Recourse.of(lp, centre, evaluator.space.design @ shape.axes, solutions[0][1])
-        basis, rule = first_basis(recourse, solutions), None
-        for rule in affine_rules(recourse, Slice.whole(len(axes)), basis, search.settings):
-            yield Bound(-rule.ceiling, self.name, "clarabel")
+        for rule in rules_over(view, view.whole, x):
+            yield view.bound(rule.ceiling, self.name, "clarabel")
         if rule is not None and rule.ceiling < INF:
-            point = evaluator.evaluate_within(shape.at(rule.worst), search.goal.max_rise, x)
-            if point is search.incumbent:
-                alternate(evaluator, search.goal, tangent(evaluator, point))
+            view.explore(rule.worst, x)
 
 
-def _solutions(
-    search: Search, lp: Policy, shape: Ellipsoid, probes: Array
-) -> list[tuple[Array, Array]]:
-    """(u, the LP's solution) for each probe, or nothing if one has none, as no rule can exist."""
-    solver, settings, found = PolicySolver(lp), search.settings.auxiliary(), []
+def rules_over(
+    view: Outline, part: Slice, x: Array, probes: Array | None = None
+) -> Iterator[AffineRule]:
+    """Ever better rules on a slice, with the integers of x. The probes choose what moves."""
+    search, line = view.search, view.line(part)
+    policy, settings = search.evaluator.policy, search.settings.auxiliary()
+    if search.goal.side == OPTIMISTIC:
+        lp = dual(kindest(relaxed(policy), line))
+    else:
+        lp = harshest(with_integers_fixed(policy, x), line, x, settings)
+    if probes is None:
+        probes = np.vstack([np.eye(part.dimension), -np.eye(part.dimension)])
+        probes[:1] *= min(view.limit, 1.0)
+    solver, solutions = PolicySolver(lp), []
     for u in probes:
         if settings.expired:
             raise OutOfTimeError
-        x = solver.solve(search.evaluator.space.predictions(shape.at(u)), settings).x
-        if x is None:
-            return []
-        found.append((u, x))
-    return found
+        if (found := solver.solve(line.at(u), settings).x) is not None:
+            solutions.append((u, found))
+        elif part.holds(u[None])[0]:  # no rule can exist
+            yield AffineRule(INF, u, np.append(1.0, u)[None])
+            return
+    if solutions:
+        recourse = Recourse.of(lp, line.centre, line.axes, solutions[0][1]).less(view.penalty)
+        yield from affine_rules(recourse, part, first_basis(recourse, solutions), settings)
 
 
 def first_basis(recourse: Recourse, solutions: list[tuple[Array, Array]]) -> Basis:

@@ -9,14 +9,15 @@ plus that, no model outside S can be optimal.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pyomo_opcost.arrays import INF, Array
+from pyomo_opcost.arrays import INF, Array, product
 from pyomo_opcost.formulations import OPTIMISTIC, Region
 from pyomo_opcost.policy import Cell, PolicySolver
 from pyomo_opcost.policy.intervals import safe_value
+from pyomo_opcost.policy.needs import is_costly, most_needed
 from pyomo_opcost.policy.variants import (
     homogeneous,
     negated,
@@ -58,13 +59,31 @@ def growth_bounds(evaluator: Evaluator, side: int, known: Point) -> list[Growth]
             bounds.append(Growth(base, lambda region, _: _greatest_fall(slopes, region.z)))
     if policy.cell is Cell.OBJECTIVE:
         return bounds
-    loose = relaxed(without_predicted_rows(policy if side == OPTIMISTIC else negated(policy)))
-    base = PolicySolver(loose).solve(start, evaluator.settings.auxiliary().with_grace()).value
-    if base > -INF:
-        bounds.append(_lipschitz(evaluator, base, slopes_in_predictions(evaluator, loose)))
+    bounds += _without_rows(evaluator, side, start)
     if policy.cell is Cell.RHS:
         bounds += _right_hand_sides(evaluator, side, known, start)
     return bounds
+
+
+def _without_rows(evaluator: Evaluator, side: int, start: Array) -> list[Growth]:
+    """The best or the worst policy that the other rows allow, plus what shortfalls can cost."""
+    policy, prices = evaluator.policy, 0 * evaluator.policy.cost
+    if side != OPTIMISTIC:
+        prices = policy.cost * is_costly(policy)
+        policy = negated(replace(policy, cost=policy.cost - prices))
+    loose = relaxed(without_predicted_rows(policy))
+    base = PolicySolver(loose).solve(start, evaluator.settings.auxiliary().with_grace()).value
+    base -= float(product(prices, most_needed(evaluator.policy, start, start)).sum())
+    if base == -INF:
+        return []
+    slopes = slopes_in_predictions(evaluator, loose)
+
+    def fall(region: Region, level: float) -> float:
+        change = _change(evaluator, region, level)
+        needs = most_needed(evaluator.policy, change.low, change.high, growth=True)
+        return _greatest_fall(slopes, change) + float(product(prices, needs).sum())
+
+    return [Growth(base, fall)]
 
 
 def _right_hand_sides(evaluator: Evaluator, side: int, known: Point, start: Array) -> list[Growth]:
@@ -116,21 +135,14 @@ def _change(evaluator: Evaluator, region: Region, level: float) -> Box:
     for place, link in space.links:
         steepness, reach = link.steepness(space.origin[place]), region.change.reach[place]
         if link.curvature:
-            low[place] = -_product(steepness, reach)
+            low[place] = -product(steepness, reach)
             squares = level * square_per_rise(space)[place]
-            high[place] = _product(np.array(link.curvature), squares) - low[place]
+            high[place] = product(np.array(link.curvature), squares) - low[place]
         else:  # the other links rise with f
             low[place], high[place] = steepness * low[place], steepness * high[place]
     return Box(low, high)
 
 
 def _greatest_fall(slopes: Box, change: Box) -> float:
-    corners = [
-        _product(-s, c) for s in (slopes.low, slopes.high) for c in (change.low, change.high)
-    ]
+    corners = [product(-s, c) for s in (slopes.low, slopes.high) for c in (change.low, change.high)]
     return float(np.max(corners, axis=0).sum())
-
-
-def _product(first: Array, second: Array) -> Array:
-    """With 0·∞ = 0."""
-    return np.asarray(np.where(second == 0, 0.0, first) * np.where(first == 0, 0.0, second))

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from pyomo_opcost.arrays import INF, Array, Indices, Mask, Sparse, norm
+from pyomo_opcost.bounds.outline import Penalty
 from pyomo_opcost.policy import Policy
 
 
@@ -34,6 +35,8 @@ class Recourse:
     start: Array
     steps: Array
     """x[columns] = start + steps·ξ."""
+    bend: float = 0.0
+    """The cost also falls by unit·bend·‖u‖²."""
 
     @staticmethod
     def of(policy: Policy, predictions: Array, axes: Array, x: Array) -> Recourse:
@@ -74,6 +77,12 @@ class Recourse:
             x[keep],
             steps,
         )
+
+    def less(self, penalty: Penalty) -> Recourse:
+        """With the penalty taken off its cost."""
+        drift = self.drift - penalty.slope / self.unit * np.eye(len(self.drift))[1:2].sum(axis=0)
+        offset, bend = self.offset - penalty.level, penalty.bend / self.unit
+        return replace(self, drift=drift, offset=offset, bend=bend)
 
     def step_to(self, x: Array) -> Array:
         return np.asarray((x[self.columns] - self.start) / self.steps)

@@ -44,7 +44,6 @@ class AffineRule:
     """Where the rule costs most."""
     binding: Array
     """A row λ·(1, u) for each inequality: its dual, and the place where it binds."""
-    basis: Basis
 
 
 def affine_rules(
@@ -132,7 +131,7 @@ class _RuleProgram:
                 sparse.vstack([heads, tails], format="csr")[order.ravel()],
                 np.column_stack([recourse.sides[coned], recourse.slopes[coned]]).ravel(),
             ),
-            (rows(*self._cost_blocks()), -self._triangle[:, : k + 1] @ recourse.drift),
+            (rows(*self._cost_blocks()), -self._triangle @ self._own_cost().ravel()),
         ]
         ends = np.cumsum([len(sides) for _, sides in blocks])
         termination, x, duals = solve_cones(
@@ -147,6 +146,12 @@ class _RuleProgram:
             x, duals = 0 * x, duals / np.abs(duals).max()
         self._read(np.split(x, starts[1:-1]), np.split(duals, ends[:-1]))
         return termination
+
+    def _own_cost(self) -> Array:
+        """The part of the cost's form in (1, u) that no rule changes."""
+        form = -self._recourse.bend * np.eye(self._k + 1)
+        form[0] = self._recourse.drift
+        return form
 
     def _cost_blocks(self) -> list[tuple[int, Sparse]]:
         k, cost, triangle = self._k, self._recourse.cost, self._triangle
@@ -189,7 +194,8 @@ class _RuleProgram:
         if excess.max(initial=0.0) > FEASIBLE:
             return INF
         form = self._recourse.cost.T @ self._rule + np.tensordot(self._weights, self._quadratics, 1)
-        form[0] += self._recourse.drift - self._top * np.eye(self._k + 1)[0]
+        form += self._own_cost()
+        form[0, 0] -= self._top
         missed = max(float(np.linalg.eigvalsh(form + form.T)[-1]), 0.0)  # as ‖(1, u)‖² ≤ 2
         worst = self._top + missed + float(excess @ np.linalg.norm(self._duals, axis=1))
         return self._recourse.offset + self._recourse.unit * worst
@@ -207,4 +213,4 @@ class _RuleProgram:
         return np.where(self._basis.moving, 0.0, gains)
 
     def rule(self, ceiling: float) -> AffineRule:
-        return AffineRule(ceiling, self._moments[0, 1:], self._duals[self._coned], self._basis)
+        return AffineRule(ceiling, self._moments[0, 1:], self._duals[self._coned])

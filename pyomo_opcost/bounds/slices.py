@@ -7,7 +7,8 @@ from itertools import combinations
 
 import numpy as np
 
-from pyomo_opcost.arrays import Array
+from pyomo_opcost.arrays import Array, Mask
+from pyomo_opcost.tolerances import ROUNDING, WHOLE
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,19 @@ class Slice:
     @staticmethod
     def whole(dimension: int) -> Slice:
         return Slice(np.zeros((0, dimension)), np.zeros(0))
+
+    @property
+    def dimension(self) -> int:
+        return int(self.normals.shape[1])
+
+    def cut(self, normal: Array, limit: float) -> Slice:
+        """The part with normal·u ≤ limit. A parallel cut that this makes needless is dropped."""
+        same = self.normals @ normal > 1 - ROUNDING
+        limits = np.append(self.limits[~same], self.limits[same].min(initial=limit))
+        return Slice(np.vstack([self.normals[~same], normal]), limits)
+
+    def holds(self, points: Array) -> Mask:
+        return np.asarray(np.all(points @ self.normals.T <= self.limits + WHOLE, axis=1))
 
     def support(self, slopes: Array) -> Array:
         """An upper bound on each row of slopes·u, from the ball and its best single cut."""

@@ -35,7 +35,7 @@ def _value(draft: Draft) -> Expr:
     loose = np.flatnonzero(primal.row_upper == INF)
     names = renamed("slack_", [primal.rows[i] for i in loose.tolist()])
     # A side that stands for infinity leaves a slack of its own size.
-    side = np.abs(primal.row_lower)
+    side = np.abs(primal.row_lower - primal.row_slope @ policy.units.centres)
     unit = np.where(side > _FAR * primal.units.row, side, primal.units.row)
     slack = program.variables("optimality", names, lower=0.0, unit=unit[loose])
     body = row_bodies(primal, x, y) - slack.grouped(loose, len(primal.rows))

@@ -8,6 +8,8 @@ from pyomo_opcost.formulations.goal import OPTIMISTIC
 from pyomo_opcost.policy import Cell, Policy
 from pyomo_opcost.regression import Space
 
+_SMALL, _FEW = 100, 6
+
 
 @dataclass(frozen=True)
 class Structure:
@@ -15,6 +17,7 @@ class Structure:
     integer: bool
     priced: bool
     """Whether a prediction multiplies a variable in the objective."""
+    prices_continuous: bool
     scales_continuous: bool
     """Whether a prediction multiplies a continuous variable in a row."""
     convex_set: bool
@@ -26,6 +29,7 @@ class Structure:
     linked: bool
     coefficients: int
     predictions: int
+    variables: int
 
     @staticmethod
     def of(space: Space, policy: Policy) -> Structure:
@@ -33,6 +37,7 @@ class Structure:
             cell=policy.cell,
             integer=policy.is_integer,
             priced=bool(policy.cost_slope.nnz),
+            prices_continuous=not policy.integer[policy.cost_slope.tocoo().row].all(),
             scales_continuous=not policy.integer[policy.cross.column].all(),
             convex_set=space.convex,
             ellipsoid=space.is_quadratic,
@@ -40,7 +45,13 @@ class Structure:
             linked=bool(space.links),
             coefficients=space.size,
             predictions=len(space.origin),
+            variables=len(policy.cost),
         )
+
+    @property
+    def is_large(self) -> bool:
+        """Whether a global solver is likely to take long."""
+        return self.variables * self.coefficients > _SMALL or self.coefficients > _FEW
 
     @property
     def has_pieces(self) -> bool:

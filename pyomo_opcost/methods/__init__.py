@@ -4,6 +4,7 @@ from pyomo_opcost.bounds.affine_rule import AffineRuleBound
 from pyomo_opcost.bounds.cross_polytope import CrossPolytope
 from pyomo_opcost.bounds.feasibility import Feasibility
 from pyomo_opcost.bounds.intervals import Intervals
+from pyomo_opcost.bounds.slicing import Slicing
 from pyomo_opcost.formulations import DUALITY, JOINT, KKT
 from pyomo_opcost.methods.alternation import Alternation
 from pyomo_opcost.methods.contraction import Contraction
@@ -21,9 +22,10 @@ METHODS: list[Method] = [
     Sequential(),
     Alternation(),
     Ladder(),
-    Tightening(),
     CrossPolytope(),
+    Tightening(),
     AffineRuleBound(),
+    Slicing(),
     Intervals(),
     Feasibility(),
     Contraction(),

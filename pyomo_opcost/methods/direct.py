@@ -30,7 +30,7 @@ from pyomo_opcost.search.method import Effort, Method, Role, Search, Step
 from pyomo_opcost.search.pool import Point
 from pyomo_opcost.search.scaling import objective_unit, scale, value_size
 from pyomo_opcost.search.slopes import slopes_in_z
-from pyomo_opcost.search.unbounded import unbounded_model
+from pyomo_opcost.search.unbounded import is_confined, unbounded_model
 from pyomo_opcost.search.yardstick import admits, best
 from pyomo_opcost.solvers import SolverChoiceError, Termination, solve
 from pyomo_opcost.tolerances import SOLVER_NOISE, WHOLE
@@ -136,9 +136,8 @@ def solve_directly(search: Search, formulation: Formulation, region: Region | No
 
 def no_optimum(search: Search, region: Region | None) -> OpCostError:
     """A solver's "unbounded" is believed only where the models can run away."""
-    goal, space = search.goal, search.evaluator.space
-    confined = goal.max_rise < INF and space.convex and not space.free.any()
-    if goal.is_budget or confined or (region is not None and region.finite):
+    space = search.evaluator.space
+    if is_confined(space, search.goal) or (region is not None and region.finite):
         return SolverError("The solver called a bounded problem unbounded.")
     return unbounded_model(space)
 

@@ -13,12 +13,13 @@ from pyomo_opcost.policy.policy import Cross, Policy
 from pyomo_opcost.program import renamed
 
 
-def one_sided(policy: Policy) -> Policy:
-    """The same problem with free variables, and each row either an equality or a ≥."""
+def one_sided(policy: Policy, equalities: bool = True) -> Policy:
+    """The same problem with free variables, and each row a ≥ or, if allowed, an equality."""
     count, width = policy.matrix.shape
     lower = np.concatenate([policy.row_lower, policy.lower])
     upper = np.concatenate([policy.row_upper, policy.upper])
-    below, above = np.flatnonzero(lower > -INF), np.flatnonzero((upper < INF) & (lower < upper))
+    equal = (lower == upper) & equalities
+    below, above = np.flatnonzero(lower > -INF), np.flatnonzero((upper < INF) & ~equal)
     source = np.concatenate([below, above])
     sign = np.concatenate([np.ones(len(below)), -np.ones(len(above))])
     pick = sparse.csr_array((sign, (np.arange(len(source)), source)), (len(source), len(lower)))
@@ -40,7 +41,7 @@ def one_sided(policy: Policy) -> Policy:
         ),
         row_slope=sparse.csr_array(rows @ policy.row_slope),
         row_lower=side,
-        row_upper=np.where(lower[source] == upper[source], side, INF),
+        row_upper=np.where(equal[source], side, INF),
         lower=np.full(width, -INF),
         upper=np.full(width, INF),
         rows=[

@@ -39,6 +39,7 @@ def refuse_hidden_terms(
     if base.x is None:
         return
     noise = SOLVER_NOISE * (np.abs(policy.cost_at(predictions)) @ np.abs(x) + policy.small_term)
+    largest = np.maximum(largest, abs(policy.matrix) @ np.abs(base.x))
     for j, entry in zip(columns.tolist(), small[first].tolist(), strict=True):
         step = _SHOWS * largest[entries.row[entry]] / entries.data[entry]
         for far in (base.x[j] + step, base.x[j] - step):

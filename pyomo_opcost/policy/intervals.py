@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from pyomo_opcost.arrays import INF, Array, Sparse
+from pyomo_opcost.policy.needs import most_needed
 from pyomo_opcost.policy.policy import Cross, Policy, Units
 from pyomo_opcost.policy.solver import PolicySolver
 from pyomo_opcost.policy.variants import negated, relaxed
@@ -22,7 +23,10 @@ def least_value(policy: Policy, low: Array, high: Array, settings: Settings) -> 
 def greatest_value(policy: Policy, low: Array, high: Array, settings: Settings) -> float:
     """An upper bound on V wherever some policy is feasible."""
     safe = safe_value(policy, low, high, settings)
-    return safe if safe < INF else -least_value(negated(policy), low, high, settings)
+    if safe < INF:
+        return safe
+    capped = replace(policy, upper=most_needed(policy, low, high))
+    return -least_value(negated(capped), low, high, settings)
 
 
 def safe_value(policy: Policy, low: Array, high: Array, settings: Settings) -> float:

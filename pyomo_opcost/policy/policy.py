@@ -49,6 +49,10 @@ class Units:
     centre: Array | float = 0.0
     """Where a prediction far from zero is measured from, as the model may cancel that level."""
 
+    @property
+    def centres(self) -> Array:
+        return self.centre + 0 * self.prediction
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -105,7 +109,7 @@ class Policy:
     def small_term(self) -> float:
         """A term of the objective that is among the least, with each variable at its unit."""
         units = self.units
-        cost = np.abs(self.cost_at(units.centre + 0 * units.prediction))
+        cost = np.abs(self.cost_at(units.centres))
         terms = (cost + abs(self.cost_slope) @ units.prediction) * units.column
         terms = np.append(terms, np.abs(self.offset_slope) * units.prediction)
         terms = terms[terms > 0]

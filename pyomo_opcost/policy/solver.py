@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -10,11 +11,12 @@ from scipy import sparse
 from pyomo_opcost.arrays import INF, Array, Mask
 from pyomo_opcost.errors import SolverError
 from pyomo_opcost.policy.policy import Cell, Policy
-from pyomo_opcost.policy.variants import with_integers_fixed
+from pyomo_opcost.policy.variants import relaxed, with_integers_fixed
 from pyomo_opcost.solvers import LinearModel, Settings, Termination
 from pyomo_opcost.tolerances import CANCELLED
 
 _LEAST_GAP = 1e-10  # of the objective's unit
+_MANY_INTEGERS, _FIRST_CORE = 4_000, 300
 _LARGEST_COST = 1e12  # a far-off model's predictions can pass what HiGHS takes for infinity
 
 
@@ -34,8 +36,8 @@ class Decision:
 class PolicySolver:
     """One thread's solver for one policy."""
 
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
+    def __init__(self, policy: Policy, *, may_fix: bool = True) -> None:
+        self.policy, self._may_fix = policy, may_fix
         self._model: LinearModel | None = None
         self._predicted = np.flatnonzero(policy.predicted_rows)
 
@@ -51,6 +53,11 @@ class PolicySolver:
         A MILP is solved to `abs_gap`, or else to a quarter of the caller's relative gap.
         """
         policy, units = self.policy, self.policy.units
+        if (
+            np.sum(policy.integer & (policy.lower < policy.upper)) > _MANY_INTEGERS
+            and self._may_fix
+        ):
+            return self._by_reduced_costs(predictions, settings, start, abs_gap)
         model = self.loaded(predictions)
         offset = policy.offset + float(policy.offset_slope @ predictions)
         cost = policy.cost_at(predictions) * units.column
@@ -83,6 +90,38 @@ class PolicySolver:
             gradient = gradient - duals @ rows
         value = policy.value(x, predictions)
         return Decision(value, min(value, found.bound * unit), x + 0.0, gradient, duals)
+
+    @cached_property
+    def _relaxation(self) -> PolicySolver:
+        return PolicySolver(relaxed(self.policy))
+
+    def _by_reduced_costs(
+        self, predictions: Array, settings: Settings, start: Array | None, abs_gap: float | None
+    ) -> Decision:
+        """Solve for the integers that the LP leaves in doubt, as HiGHS stalls on very many.
+
+        Moving an integer off its bound costs at least its reduced cost, which bounds all the rest.
+        """
+        policy, lp = self.policy, self._relaxation.solve(predictions, settings)
+        if lp.x is None or lp.duals is None:
+            whole = PolicySolver(policy, may_fix=False)
+            return lp if lp.value == INF else whole.solve(predictions, settings, start, abs_gap)
+        reduced = np.abs(policy.cost_at(predictions) - lp.duals @ policy.matrix_at(predictions))
+        at_bound = (lp.x == policy.lower) | (lp.x == policy.upper)
+        reduced = np.where(policy.integer & at_bound & (lp.x % 1 == 0), reduced, 0.0)
+        doubt, found = float(np.sort(reduced[policy.integer])[_FIRST_CORE]), None
+        while found is None or not settings.expired:
+            held = reduced > doubt
+            lower, upper = (np.where(held, lp.x, side) for side in (policy.lower, policy.upper))
+            core = PolicySolver(replace(policy, lower=lower, upper=upper), may_fix=False)
+            found = core.solve(predictions, settings, found.x if found else start, abs_gap)
+            rest = lp.value + float(reduced[held].min(initial=INF))
+            if found.bound <= rest:
+                return replace(found, bound=max(found.bound, min(lp.value, found.value)))
+            doubt, found = found.value - lp.value, replace(found, bound=rest)
+        if found.x is None:
+            raise OutOfTimeError
+        return found
 
     def loaded(self, predictions: Array) -> LinearModel:
         """The scaled feasible set at these predictions."""

@@ -15,6 +15,7 @@ from pyomo_opcost.arrays import Array, Indices, Mask, Sparse, max_by, sum_by, ty
 from pyomo_opcost.errors import UnsupportedModelError
 from pyomo_opcost.policy.policy import Policy, Units
 from pyomo_opcost.program import label_text
+from pyomo_opcost.tolerances import CANCELLED
 
 _WIDEST_ROW = 1e14
 _WIDEST_COST = 1e10
@@ -26,9 +27,10 @@ def for_forecast(policy: Policy, forecast: Array, spread: Array, may_centre: Mas
 
     An outlier makes that size too large. So does a level that is far from zero for its spread.
     """
-    far = may_centre & (np.abs(forecast) > _FAR * spread) & (spread > 0)
+    far = may_centre & (np.abs(forecast) > _FAR * spread) & (spread > CANCELLED * np.abs(forecast))
     sizes = np.where(far, spread, np.abs(forecast) + spread)
     if not np.any(policy.used & (sizes > 0) & (_FAR * sizes < policy.units.prediction) | far):
+        _check_costs(policy, policy.units)
         return policy
     centre, shift = forecast * far, policy.row_slope @ (forecast * far)
     centred = replace(
@@ -39,7 +41,8 @@ def for_forecast(policy: Policy, forecast: Array, spread: Array, may_centre: Mas
         row_upper=policy.row_upper - shift,
         units=replace(policy.units, prediction=np.where(sizes > 0, sizes, typical(sizes))),
     )
-    return replace(policy, units=replace(choose_units(centred), centre=centre))
+    _check_costs(centred, units := choose_units(centred))
+    return replace(policy, units=replace(units, centre=centre))
 
 
 def choose_units(policy: Policy) -> Units:
@@ -49,7 +52,10 @@ def choose_units(policy: Policy) -> Units:
     sides = _largest_finite(policy.row_lower, policy.row_upper) + abs(policy.row_slope) @ sizes
     column = _power_of_two(_column_units(policy, entries, sides))
     row = _power_of_two(_row_units(policy, entries, column, sides))
-    return Units(column, row, float(_power_of_two(_value_unit(policy, column))), sizes)
+    units = Units(column, row, float(_power_of_two(_value_unit(policy, column))), sizes)
+    if not policy.row_slope.nnz:  # else the columns' units wait for the forecast
+        _check_costs(policy, units)
+    return units
 
 
 def _column_units(policy: Policy, entries: Sparse, sides: Array) -> Array:
@@ -106,14 +112,17 @@ def _value_unit(policy: Policy, column: Array) -> Array:
     terms = np.abs(policy.cost) * column + predicted
     if not terms.any():
         return np.array(typical(policy.offset_slope * sizes))
-    unit = typical(predicted, float(np.quantile(terms[terms > 0], 0.25, method="higher")))
-    if terms.max() > _WIDEST_COST * unit:
+    return np.array(typical(predicted, float(np.quantile(terms[terms > 0], 0.25, method="higher"))))
+
+
+def _check_costs(policy: Policy, units: Units) -> None:
+    terms = (np.abs(policy.cost) + abs(policy.cost_slope) @ units.prediction) * units.column
+    if terms.max(initial=0.0) > _WIDEST_COST * units.value:
         raise UnsupportedModelError(
             f"The objective's term in {label_text(policy.columns[int(terms.argmax())])} is more "
             f"than {_WIDEST_COST:.0e} times its usual term, which no solver resolves. Shrink that "
             "coefficient, or forbid the choice by fixing the variable."
         )
-    return np.array(unit)
 
 
 def _largest_finite(lower: Array, upper: Array) -> Array:

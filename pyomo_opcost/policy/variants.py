@@ -39,7 +39,25 @@ def homogeneous(policy: Policy) -> Policy:
 
 def with_integers_fixed(policy: Policy, x: Array) -> Policy:
     lower, upper = (np.where(policy.integer, x, side) for side in (policy.lower, policy.upper))
-    return replace(relaxed(policy), lower=lower, upper=upper)
+    return folded(replace(relaxed(policy), lower=lower, upper=upper))
+
+
+def folded(policy: Policy) -> Policy:
+    """The same problem, in which a variable that cannot move is neither whole nor a factor."""
+    fixed, old = policy.lower == policy.upper, policy.cross
+    held, keep = np.where(fixed, policy.lower, 0.0), ~fixed[old.column]
+    row_slope = sparse.csr_array(policy.row_gradients(held))
+    cost_slope = sparse.csr_array(sparse.diags_array(1.0 * ~fixed) @ policy.cost_slope)
+    for slopes in (row_slope, cost_slope):
+        slopes.eliminate_zeros()
+    return replace(
+        policy,
+        cost_slope=cost_slope,
+        offset_slope=policy.exposure(held),
+        cross=Cross(old.row[keep], old.column[keep], old.prediction[keep], old.coef[keep]),
+        row_slope=row_slope,
+        integer=policy.integer & ~(fixed & (held % 1 == 0)),
+    )
 
 
 def without_predicted_rows(policy: Policy) -> Policy:
@@ -57,6 +75,7 @@ def without_constant(policy: Policy) -> tuple[Policy, float]:
     """The policy less its objective's constant, which counts the variables that cannot move."""
     held = np.where(policy.lower == policy.upper, policy.lower, 0.0)
     rest = replace(policy, cost=np.where(held, 0.0, policy.cost), offset=0.0)
+    rest = folded(rest) if np.any(policy.lower == policy.upper) else rest
     return rest, policy.offset + float(policy.cost @ held)
 
 

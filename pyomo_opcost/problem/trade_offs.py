@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pyomo_opcost.analysis import breakpoints, budget, grid, solve, sweep
-from pyomo_opcost.analysis.call import Call, Options
+from pyomo_opcost.analysis.call import Call, CallOptions, Options
 from pyomo_opcost.analysis.halfspaces import halfspaces
 from pyomo_opcost.analysis.report import warn_about
 from pyomo_opcost.arrays import Array
@@ -18,7 +18,9 @@ from pyomo_opcost.results import Explanation, Result
 
 
 class TradeOffs(Declared):
-    def solve(self, bias: str | None = None, c1: float = 0.0, **options: Unpack[Options]) -> Result:
+    def solve(
+        self, bias: str | None = None, c1: float = 0.0, **options: Unpack[CallOptions]
+    ) -> Result:
         """Minimise loss ± c1·(the best policy's value). With no bias: fit, then optimise."""
         result = self._perform(options, lambda call: solve.solve(call, bias, c1))
         warn_about(result)
@@ -33,7 +35,7 @@ class TradeOffs(Declared):
         *,
         at_most: float | None = None,
         at_least: float | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[CallOptions],
     ) -> Result:
         """The best-fitting model under which the best policy's value meets the target."""
         goal = budget.budget_goal(self._declaration, at_most, at_least)

@@ -70,10 +70,10 @@ class Fitting:
 
     @cached_property
     def spread(self) -> float:
-        """How widely the targets vary, outliers aside."""
+        """How widely the targets vary, outliers aside. It is 0 where there are none."""
         training = self.spec.training
         if training.rows is None:
-            return float(training.factor.deviations()[-1]) or self.f_size
+            return min(float(training.factor.deviations()[-1]), training.factor.largest_y)
         return max(median_deviation(training.rows.y), self.f_size)
 
     @property
@@ -92,6 +92,8 @@ class Fitting:
         model = frame.point + frame.axes @ z
         beta = spec.scaled(model)
         penalties = spec.ridge * float(beta @ beta) + spec.lasso * float(np.abs(beta).sum())
+        if not spec.fit_intercept:
+            return spec.data_loss(model) + penalties
         if rows is None:
             return norm(spec.training.factor.residuals(model, 1.0, frame.anchor)) ** 2 + penalties
         f = frame.values(rows.X, model)
@@ -163,8 +165,8 @@ class Fitting:
     def rise(self, z: Array) -> float:
         """Term by term, as a difference of two large losses would lose a small rise."""
         spec, sample, rise = self.spec, self.sample, self.quadratic(z)
-        if sample is not None:
-            rise += float(sample.weights @ spec.loss.change(sample.f, sample.design @ z, sample.y))
+        for rows in sample.blocks() if sample is not None and z.any() else ():
+            rise += float(rows.weights @ spec.loss.change(rows.f, rows.design @ z, rows.y))
         if spec.lasso:
             beta = spec.scaled(self.frame.point)
             rise += spec.lasso * np.sum(abs(beta + spec.scaled(self.frame.axes) @ z) - abs(beta))
@@ -225,25 +227,26 @@ class Fitting:
             return constant(0.0)
         basis, centre = spec.scaled(self.frame.basis), spec.scaled(self.frame.centre)
         sizes = np.linalg.norm(basis, axis=1) * unit
-        beta, labels = dot(basis, z) + centre, self._labels("size_change", tag)
+        beta, labels = dot(basis, z) + centre, self._labels("size_change", tag, spec.features)
         # The change in |β| rather than |β| itself, so that a small rise keeps its digits.
         change = program.variables("regression", labels, unit=np.where(sizes > 0, sizes, 1.0))
         for name, sign in (("size_above", 1.0), ("size_below", -1.0)):
             body = change + np.abs(centre) - sign * beta
-            program.constrain("regression", self._labels(name, tag), body, lower=0.0)
+            program.constrain("regression", self._labels(name, tag, spec.features), body, lower=0.0)
         return spec.lasso * change.sum()
 
     def _name_coefficients(self, program: Program, z: Expr, tag: int | None) -> None:
-        labels = self._labels("coef", tag) + [("intercept", tag)] * self.spec.fit_intercept
-        basis, centre = self.frame.basis[: len(labels)], self.frame.centre[: len(labels)]
-        program.define("regression", labels, dot(basis, z) + centre)
+        names, matrix, shift = self.spec.reported()
+        labels = self._labels("coef", tag, names) + [("intercept", tag)] * (len(shift) > len(names))
+        body = dot(matrix @ self.frame.basis, z) + (matrix @ self.frame.centre + shift)
+        program.define("regression", labels, body)
 
-    def _labels(self, name: str, tag: int | None) -> list[Label]:
+    def _labels(self, name: str, tag: int | None, features: list[Hashable]) -> list[Label]:
         def index(feature: Hashable) -> Hashable:
             feature = feature if isinstance(feature, str | int) else str(feature)
             return feature if tag is None else (tag, feature)
 
-        return [(name, index(feature)) for feature in self.spec.features]
+        return [(name, index(feature)) for feature in features]
 
 
 def held_still(program: Program, rise: Expr) -> Expr:

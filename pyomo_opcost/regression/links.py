@@ -46,6 +46,15 @@ class Link:
         first, second = (sign * (offset + slope * near) for offset, slope in lines)
         return np.where(first >= second, *lines)
 
+    def band(self, low: Array, high: Array) -> tuple[Array, Array, Array]:
+        """(offset, slope, error): on [low, high] the link lies within `error` of that line."""
+        with np.errstate(invalid="ignore"):
+            rise = self.value(high) - self.value(low)
+            slope = np.divide(rise, high - low, out=self.slope(low), where=high > low)
+            f = np.clip(np.vstack([low, high, self.with_slope(slope)]), low, high)
+            least, most = np.sort(self.value(f) - slope * f, axis=0)[[0, -1]]
+            return (least + most) / 2, slope, (most - least) / 2
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _named, (self.name,)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class Forecast:
     rows: Array
     link: Link | None
     offset: Array | float = 0.0
-    errors: Array | None = None
+    errors: Any = None
     """Past errors: a row for each occasion, and a column for each entry."""
 
 
@@ -60,7 +61,7 @@ class Space:
         self.origin, self.design = np.zeros(len(used)), np.zeros((len(used), self.size))
         self._terms, self._term_slopes = 0 * self.origin, 0 * self.design
         self.spread = 0 * self.origin
-        """How widely the training targets of each f vary."""
+        """How widely each f may vary: as its training targets do, if it has any."""
         for forecast, place in zip(forecasts, self._places, strict=True):
             frame = self.fittings[forecast.source].frame
             rows, part = frame.anchored(forecast.rows), self.parts[forecast.source]
@@ -68,7 +69,9 @@ class Space:
             self.design[place, part] = _design(forecast.rows, frame)
             self._terms[place] = np.abs(rows) @ np.abs(frame.point)
             self._term_slopes[place, part] = np.abs(rows) @ np.abs(frame.axes)
-            self.spread[place] = self.fittings[forecast.source].spread
+            fitting = self.fittings[forecast.source]
+            moves = np.linalg.norm(self.design[place], axis=1) * fitting.loss_size**0.5
+            self.spread[place] = fitting.spread or moves
         self.links = [(p, f.link) for f, p in zip(forecasts, self._places, strict=True) if f.link]
         self.least = sum(fitting.least for fitting in self.fittings)
         self.slop = sum(fitting.slop for fitting in self.fittings)

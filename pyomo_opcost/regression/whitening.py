@@ -12,12 +12,11 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, optimize
 
-from pyomo_opcost.arrays import Array, Mask, norm
+from pyomo_opcost.arrays import Array, Mask, blocks, norm
 from pyomo_opcost.regression.regression import Specification
 
 _RANK_TOLERANCE = 1e-12
 _LAST_DIGITS = 1e-15  # of a value: a column that varies by less holds only rounding
-_BLOCK = 2**16
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class Frame:
     def values(self, X: Array, models: Array) -> Array:
         """f at each row of X, for `point` or for each of `axes`, with no copy of X."""
         f = np.empty((len(X), *models.shape[1:]))
-        for part in (slice(i, i + _BLOCK) for i in range(0, len(X), _BLOCK)):
+        for part in blocks(len(X)):
             f[part] = (X[part] - self.anchor) @ models[:-1] + models[-1]
         return f
 

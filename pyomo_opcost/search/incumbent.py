@@ -15,7 +15,7 @@ from pyomo_opcost.search.pool import Point
 from pyomo_opcost.search.response import respond, respond_locally
 from pyomo_opcost.search.scaling import scale
 from pyomo_opcost.search.slopes import has_bounded_slopes
-from pyomo_opcost.search.unbounded import unbounded_model
+from pyomo_opcost.search.unbounded import is_confined, unbounded_model
 from pyomo_opcost.search.yardstick import admits, best
 from pyomo_opcost.solvers import Termination, solve
 from pyomo_opcost.tolerances import FINEST_GAP
@@ -66,7 +66,12 @@ def alternate(
             found = respond_locally(evaluator, goal, piece, near, settings)
         else:
             found = respond(evaluator, goal, [piece], settings)
-        if found.termination is Termination.UNBOUNDED and _holds_everywhere(evaluator, goal.side):
+        endless = found.termination is Termination.UNBOUNDED
+        if (
+            endless
+            and not is_confined(evaluator.space, goal)
+            and _holds_everywhere(evaluator, goal.side)
+        ):
             raise unbounded_model(evaluator.space)
         if found.x is None:
             return

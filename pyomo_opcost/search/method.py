@@ -24,7 +24,9 @@ class Effort(IntEnum):
     FIRST = auto()  # a few LPs, for a bracket before any MILP is solved again
     QUICK = auto()  # a few policy solves
     MODERATE = auto()
+    LONG = auto()  # it goes on for as long as it makes headway
     OPEN_ENDED = auto()
+    LAST = auto()  # for when the global solver, which is quick on a small policy, has declined
 
 
 class Role(Enum):

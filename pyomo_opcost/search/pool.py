@@ -12,7 +12,7 @@ from pyomo_opcost.formulations import Goal, Instance, Piece, Region
 from pyomo_opcost.policy import Cell, Decision
 from pyomo_opcost.policy.rule import Rule
 from pyomo_opcost.regression import Box
-from pyomo_opcost.tolerances import CANCELLED
+from pyomo_opcost.tolerances import CANCELLED, ROUNDING
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,9 @@ class Pool:
         """The numbers of the known pieces that tie for V, relative to the size of its terms."""
         values = self.piece_values(predictions)
         best = values.min() if self._instance.policy.cell is Cell.OBJECTIVE else values.max()
-        terms = np.array([np.abs(piece.gradient) @ np.abs(predictions) for piece in self.pieces])
+        sizes = np.abs(predictions - self._instance.policy.units.centre)
+        sizes += ROUNDING / tolerance * np.abs(predictions)
+        terms = np.array([np.abs(piece.gradient) @ sizes for piece in self.pieces])
         return np.flatnonzero(np.abs(values - best) <= tolerance * (terms + abs(best))).tolist()
 
 

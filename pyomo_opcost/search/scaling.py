@@ -49,8 +49,10 @@ def objective_unit(evaluator: Evaluator, goal: Goal, point: Point) -> float:
 
 
 def value_size(evaluator: Evaluator, point: Point) -> float:
-    nominal = abs(evaluator.nominal.value) if evaluator.nominal.finite else 0.0
-    return max(abs(point.value), nominal / 100, _THIN * evaluator.policy.units.value)
+    units = evaluator.policy.units
+    level = float(evaluator.policy.offset_slope @ units.centres)  # a constant, in all but name
+    nominal = abs(evaluator.nominal.value - level) if evaluator.nominal.finite else 0.0
+    return max(abs(point.value - level), nominal / 100, _THIN * units.value)
 
 
 def _least_rise(evaluator: Evaluator) -> float:

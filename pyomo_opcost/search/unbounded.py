@@ -1,7 +1,14 @@
 """The error for a goal that has no optimum."""
 
+from pyomo_opcost.arrays import INF
 from pyomo_opcost.errors import UnboundedError
+from pyomo_opcost.formulations import Goal
 from pyomo_opcost.regression import Space
+
+
+def is_confined(space: Space, goal: Goal) -> bool:
+    """Whether the goal keeps the models near, so that a solver's "unbounded" is its own fault."""
+    return goal.is_budget or (goal.max_rise < INF and space.convex and not space.free.any())
 
 
 def unbounded_model(space: Space) -> UnboundedError:

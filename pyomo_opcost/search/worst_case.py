@@ -12,13 +12,13 @@ from pyomo_opcost.errors import SolverError
 from pyomo_opcost.formulations import PESSIMISTIC, Goal, Piece, Region
 from pyomo_opcost.policy import Decision
 from pyomo_opcost.policy.solver import OutOfTimeError
-from pyomo_opcost.regression.sets.support import enclose
+from pyomo_opcost.regression.sets.support import enclose, over_box
 from pyomo_opcost.search.evaluator import Evaluator
 from pyomo_opcost.search.pool import Point
 from pyomo_opcost.search.response import respond
 from pyomo_opcost.search.scaling import scale
-from pyomo_opcost.search.unbounded import unbounded_model
-from pyomo_opcost.solvers import Termination
+from pyomo_opcost.search.unbounded import is_confined, unbounded_model
+from pyomo_opcost.solvers import Settings, Solution, Termination
 from pyomo_opcost.tolerances import FEASIBLE, GAP, ROUNDING, SOLVER_RESOLUTION
 
 
@@ -78,20 +78,34 @@ class WorstCase:
             settings = replace(evaluator.settings.auxiliary().with_grace(), rel_gap=GAP / 100)
             if settings.expired:
                 raise OutOfTimeError
-            goal = Goal.extreme(PESSIMISTIC, self._slack)
-            region = Region(*enclose(space, self._slack, settings)) if space.links else None
-            # The gradient's own size sets the unit. The objective's says nothing about a row.
-            sizes = scale(evaluator, goal)
-            move = sizes.z * norm(space.pull_back(gradient, 0 * space.design[0])) or 1.0
-            piece = Piece(-float(gradient @ self._fitted), gradient)
-            sizes = replace(sizes, value=move, objective=move)
-            found = respond(evaluator, goal, [piece], settings, region=region, sizes=sizes)
-            if found.termination is Termination.UNBOUNDED:
-                raise unbounded_model(space)
-            if found.x is None or found.bound == -INF:
-                raise OutOfTimeError if settings.expired else SolverError(_NOT_FOUND)
-            known[key] = found.x, max(-found.bound, piece(space.predictions(found.x)), 0.0)
+            known[key] = self._search(Piece(-float(gradient @ self._fitted), gradient), settings)
         return known[key]
+
+    def _search(self, piece: Piece, settings: Settings) -> tuple[Array, float]:
+        """If the solver fails, each prediction's own interval still limits the worst case."""
+        evaluator, space, goal = (
+            self._evaluator,
+            self._space,
+            Goal.extreme(PESSIMISTIC, self._slack),
+        )
+        region = Region(*enclose(space, self._slack, settings)) if space.links else None
+        # The gradient's own size sets the unit. The objective's says nothing about a row.
+        sizes, z = scale(evaluator, goal), np.zeros(space.size)
+        move = sizes.z * norm(space.pull_back(piece.gradient, z)) or 1.0
+        sizes = replace(sizes, value=move, objective=move)
+        try:
+            found = respond(evaluator, goal, [piece], settings, region=region, sizes=sizes)
+        except SolverError:
+            found = Solution(Termination.STOPPED)
+        if found.termination is Termination.UNBOUNDED and not is_confined(space, goal):
+            raise unbounded_model(space)
+        z, most = z if found.x is None else found.x, -found.bound
+        if most == INF or found.x is None:
+            box = space.linked(enclose(space, self._slack, settings)[1])
+            most = piece.offset + float(over_box(piece.gradient, box))
+        if most == INF:
+            raise OutOfTimeError if settings.expired else SolverError(_NOT_FOUND)
+        return z, max(most, piece(space.predictions(z)), 0.0)
 
 
 _NOT_FOUND = "No worst-case model was found."

@@ -51,6 +51,7 @@ class Settings:
     options: Mapping[str, Any] = field(default_factory=dict)
     clock: Clock = field(default_factory=Clock)
     grace: float = 0.0
+    jobs: int = 1
 
     @property
     def seconds_left(self) -> float:

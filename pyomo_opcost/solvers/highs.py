@@ -33,6 +33,7 @@ _OPTIONS = {
 _QUICK_NONZEROS = 20_000  # such an LP ends sooner than anyone presses Ctrl-C twice
 _SECOND_OPINION_NODES = 1_000
 _PRIMAL_SIMPLEX = 4
+_WIDE = 200  # columns to a row
 
 if hasattr(os, "register_at_fork"):
     # A child forked while HiGHS's worker threads exist would wait for them for ever.
@@ -100,7 +101,7 @@ class LinearModel:
         self._configure({"output_flag": settings.tee})
         if settings.solver == "highs":
             self._configure(settings.options)
-        status = self._run(settings)
+        status = self._run_cold(settings, solver="ipm") if self._is_wide() else self._run(settings)
         # Presolve and stale bases both give verdicts that a plain cold run overturns.
         if status == _Status.kInfeasible and self._mip:
             if not self._finds_point_without_presolve(settings):
@@ -127,6 +128,11 @@ class LinearModel:
             for statuses in (basis.row_status, basis.col_status)
         )
         return rows, columns
+
+    def _is_wide(self) -> bool:
+        """From no basis, simplex and presolve take quadratic time on a few very long rows."""
+        columns, rows = self._highs.getNumCol(), self._highs.getNumRow()
+        return not self._mip and columns > _WIDE * (rows + 20) and not self._highs.getBasis().valid
 
     def _configure(self, options: Any) -> None:
         for name, value in options.items():

@@ -6,10 +6,12 @@ from collections.abc import Set
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.errors import SolverError
 from pyomo_opcost.program import Feature, Program, StandardForm
-from pyomo_opcost.solvers.base import Settings, Solution, Solver, SolverChoiceError
+from pyomo_opcost.solvers.base import Settings, Solution, Solver, SolverChoiceError, Termination
 from pyomo_opcost.solvers.clarabel import CLARABEL
 from pyomo_opcost.solvers.far import solve_near
 from pyomo_opcost.solvers.floor import solve_above_floor
@@ -21,6 +23,8 @@ from pyomo_opcost.solvers.tangents import HIGHS
 
 SOLVERS = {solver.name: solver for solver in (HIGHS, CLARABEL, SCIP)}
 
+# Beside such an entry a solver drops or misjudges the small ones, so its verdict is no proof.
+_ILL_SCALED = 1e10
 _CONVEX = {Feature.QUADRATIC_OBJECTIVE, Feature.QUADRATIC_ROW, Feature.SMOOTH}
 
 
@@ -68,6 +72,8 @@ def solve(program: Program, settings: Settings, start: Array | None = None) -> S
         )
     else:
         found = solve_near(form, lambda near: run(near, settings))
+    if np.abs(form.matrix.data).max(initial=0.0) > _ILL_SCALED:
+        found = Solution(Termination.STOPPED, found.x)
     return Solution(
         found.termination,
         None if found.x is None else found.x * form.unit,

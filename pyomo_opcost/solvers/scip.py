@@ -41,6 +41,8 @@ SAFEGUARDS = {
     # Probing on aggregated variables cut off an optimum that lay just inside a bound.
     "presolving/donotaggr": True,
     "presolving/donotmultaggr": True,
+    # With those two off, this step deletes a row whose variable it then fails to aggregate.
+    "constraints/linear/dualpresolving": False,
     "nlpi/ipopt/optfile": str(Path(__file__).with_name("ipopt.opt")),
 }
 """Options that keep SCIP clear of its own faults, through whichever interface it runs."""

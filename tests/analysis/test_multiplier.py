@@ -26,7 +26,7 @@ def test_for_an_lp_the_robust_value_is_the_pessimistic_one_at_the_matching_c1(se
     assert x @ (case.X_new @ beta + case.shift) == pytest.approx(case.value(beta), rel=1e-5)
     pessimistic = case.problem.solve("pessimistic", robust.c1)
     assert pessimistic.policy_value == pytest.approx(robust.policy_value, rel=1e-5)
-    assert not robust.notes
+    assert not [note for note in robust.notes if "Committing" in note]
     if not ball:
         assert worst_case(case, x, 5) == pytest.approx(robust.policy_value, rel=1e-5)
 

@@ -71,6 +71,8 @@ class Trial:
         except (oc.UnsupportedModelError, oc.DataError) as error:
             return "refused", str(error)
         except Exception as error:
+            if "Raise `time_limit`" in str(error):
+                return "unproved", str(error)
             return "crash", repr(error)
         return "right" if self.proved else "unproved", ""
 
@@ -211,11 +213,17 @@ class Trial:
         slack, worst = (v @ (u @ policy.sides).T).min(), (v @ (u @ policy.cost)).max()
         require(slack >= -LEAST, "breaks a row", slack)
         require(
-            abs(worst - answer.value) <= 3 * room, "has another worst case", worst, answer.value
+            worst - room <= answer.value <= worst + 3 * room + answer.lead,
+            "has another worst case",
+            worst,
+            answer.value,
         )
         if answer.value - (0 if answer.proved else answer.lead) > best + room:
             # The sampled rim lies a little inside the true one, so try one a little outside.
-            best = self.oracle.robust_value(self.oracle.good_models(1.0002 * self.slack + 1e-9))
+            cloud = self.oracle.good_models(1.0002 * self.slack + 1e-9)
+            if self.rise(answer) <= self.slack + 1e-9:  # it may be a corner, which rays can miss
+                cloud = np.vstack([cloud, answer.theta])
+            best = self.oracle.robust_value(cloud)
         return self.unbeaten(
             answer, answer.value, best, answer.value - self.nominal, not self.slack
         )

@@ -109,10 +109,9 @@ class Policy:
                 [np.broadcast_to(plans, (*rest.shape[:3], self.whole)), rest], axis=3
             )
         u = with_ones(u.reshape(len(v), -1, self.size))
-        slack = (sides @ u.swapaxes(1, 2)).min(axis=1)
-        rounding = 1e-14 * abs(v).max(axis=1, keepdims=True)
+        slack = (sides @ u.swapaxes(1, 2) + 1e-14 * abs(sides) @ abs(u).swapaxes(1, 2)).min(axis=1)
         cost = (u @ (v @ self.cost.T)[:, :, None])[:, :, 0]
-        return np.where(slack >= -room - rounding, cost, INF).min(axis=1)
+        return np.where(slack >= -room, cost, INF).min(axis=1)
 
 
 @dataclass

@@ -25,6 +25,11 @@ CASES = [
     ("schedule", {"size": 4, "radius": 0.5}),
     ("repairman", {"loss": "absolute"}),
     ("transport", {"loss": "huber", "ridge": 1.0}),
+    ("knapsack", {"loss": "logistic", "ridge": 1.0}),
+    ("overtime", {"link": "softplus"}),
+    ("repairman", {"loss": "logistic", "link": "sigmoid"}),
+    ("whole_blend", {"loss": "quantile"}),
+    ("knapsack", {"radius": 0.3, "intercept": False}),
 ]
 QUESTIONS = ("end", "trade-off", "budget", "robust")
 _SOURCES = [method for method in METHODS if method.name not in ("alternation", "feasibility")]
@@ -51,7 +56,7 @@ def reference(number, kind, side):
     if kind == "trade-off":
         best = references.optimum(case, Question(side, weight=0.6))
         return Goal.trade_off(side, 0.6), best - least - 0.6 * side * constant
-    target = side * case.value(theta[None], 1e-7)[0] - (3.0 if case.enumeration.has_steps else 0.5)
+    target = side * case.value(theta[None], 1e-7)[0] - (3.0 if number == len(CASES) - 1 else 0.5)
     best = references.optimum(case, Question(side, max_value=target))
     return Goal.budget(side, target - side * constant), best - least
 
@@ -71,7 +76,8 @@ def runs_of(method, kind):
             helpers = ["alternation", "ladder"] * (kind == "budget") + ["feasibility"]
             helpers = [m for m in METHODS if m.name in helpers and m.name != method.name]
             helpers = [m for m in helpers if m.declines(call.evaluator.structure, goal) is None]
-            run = Run(call.evaluator, goal, [*helpers, method], call.settings)
+            enough = None if method.role is Role.PROVES else lambda found: len(found.bounds) > 8
+            run = Run(call.evaluator, goal, [*helpers, method], call.settings, enough=enough)
             advance_all([run])
             yield (*CASES[number], side), run, best
 

@@ -39,7 +39,7 @@ def verdict(*bounds, worst=10.0, settled=True, late=False, **yardstick):
         (verdict(10, settled=False), "feasible", Cause.GAP, 10, 0),
         (verdict(10, 10.1), "feasible", Cause.CONFLICT, 10, 0),
         (verdict(Bound(10.1, "test", margin=0.2)), "optimal", None, 10, 0),
-        (verdict(10, rounding=0.1), "feasible", Cause.PRECISION, 10, 0),
+        (verdict(10, rounding=0.1), "feasible", Cause.PRECISION, 9.9, 0.05),
         (verdict(10, resolution=0.1), "optimal", None, 10, 0),
         (verdict(Bound(10, "", coarse=True), resolution=0.1), "feasible", Cause.PRECISION, -90, 50),
     ],

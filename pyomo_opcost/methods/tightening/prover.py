@@ -53,7 +53,9 @@ class Tightening(Method):
         return None if structure.ellipsoid and not structure.linked else "it needs squared loss"
 
     def effort(self, structure: Structure, goal: Goal) -> Effort:
-        return Effort.MODERATE
+        # Where the predictions price whole variables, its tests fix most of them at once.
+        whole = structure.integer and not structure.prices_continuous
+        return Effort.LONG if structure.is_large and not whole else Effort.MODERATE
 
     def features(self, instance: Instance, goal: Goal) -> Set[Feature]:
         integer = {Feature.INTEGER} if instance.policy.is_integer else set()

@@ -94,6 +94,9 @@ class PiecewiseLinearLoss(Loss):
 class SmoothLoss(Loss):
     """A convex loss with a continuous slope. Subclasses give `value`, `slope` and `curvature`."""
 
+    unimodal = False
+    """Whether the curvature is least at an end of any interval, which gives tighter bounds."""
+
     @abstractmethod
     def slope(self, f: Array, y: Array) -> Array:
         """∂l/∂f."""

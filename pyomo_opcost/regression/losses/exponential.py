@@ -10,7 +10,7 @@ from pyomo_opcost.regression.losses.base import SmoothLoss
 class Exponential(SmoothLoss):
     """exp(−y·f)."""
 
-    classification = True
+    classification = unimodal = True
 
     def value(self, f: Array, y: Array) -> Array:
         return np.exp(-y * f)

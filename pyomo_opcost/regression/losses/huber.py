@@ -15,6 +15,7 @@ class Huber(SmoothLoss):
     """r² up to |r| = delta and 2·delta·|r| − delta² beyond, with r = y − f."""
 
     delta: float
+    unimodal = True
 
     def __post_init__(self) -> None:
         number("delta", self.delta, 0, strict=True)

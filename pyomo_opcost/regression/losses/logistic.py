@@ -11,7 +11,7 @@ from pyomo_opcost.regression.losses.base import SmoothLoss
 class Logistic(SmoothLoss):
     """ln(1 + exp(−y·f))."""
 
-    classification = True
+    classification = unimodal = True
 
     def value(self, f: Array, y: Array) -> Array:
         return np.logaddexp(0.0, -y * f)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import Any, Protocol
 
 import numpy as np
 import pyomo.environ as pyo
 
-from pyomo_opcost.arrays import INF, Array
+from pyomo_opcost.arrays import INF, Array, blocks
 from pyomo_opcost.program import Expr, dot
 
 
@@ -30,9 +31,16 @@ class Sample:
     def values(self, z: Expr) -> Expr:
         return dot(self.design, z) + self.f
 
+    def blocks(self) -> Iterator[Sample]:
+        return (
+            replace(self, f=self.f[k], design=self.design[k], y=self.y[k], weights=self.weights[k])
+            for k in blocks(len(self.y))
+        )
+
     def resolution(self, rise: float, usual: float) -> float:
         """A unit for one row's loss. Solvers' tolerances add up over the rows, so it is small."""
-        return float(np.clip(3 * rise / self.weights.sum(), 1e-3 * usual, usual))
+        each = rise / float(self.weights.sum())
+        return max(min(3 * each, usual), 1e-3 * usual, each / 10)
 
 
 class _Smooth(Protocol):
@@ -75,15 +83,17 @@ class _Total:
         raise NotImplementedError
 
     def _tangent(self, point: Array) -> tuple[float, Array]:
-        key, sample = point.tobytes(), self._sample
-        if key not in self._known:
+        if (key := point.tobytes()) not in self._known:
+            value, gradient = 0.0, np.zeros(len(point))
             with np.errstate(over="ignore", invalid="ignore"):
-                changes, slopes = self._rows(sample.design @ point)
-                gradient = (sample.weights * slopes) @ sample.design
-                self._known[key] = float(sample.weights @ changes), gradient
+                for rows in self._sample.blocks():
+                    changes, slopes = self._rows(rows, rows.design @ point)
+                    value += float(rows.weights @ changes)
+                    gradient += (rows.weights * slopes) @ rows.design
+            self._known[key] = value, gradient
         return self._known[key]
 
-    def _rows(self, step: Array) -> tuple[Array, Array]:
+    def _rows(self, rows: Sample, step: Array) -> tuple[Array, Array]:
         """Each row's change in loss, and its slope."""
         raise NotImplementedError
 
@@ -96,9 +106,8 @@ class SmoothTotal(_Total):
         super().__init__(sample)
         self._loss = loss
 
-    def _rows(self, step: Array) -> tuple[Array, Array]:
-        f, y = self._sample.f, self._sample.y
-        return self._loss.change(f, step, y), self._loss.slope(f + step, y)
+    def _rows(self, rows: Sample, step: Array) -> tuple[Array, Array]:
+        return self._loss.change(rows.f, step, rows.y), self._loss.slope(rows.f + step, rows.y)
 
     def _hessian(self, point: Array) -> Array:
         sample = self._sample
@@ -125,16 +134,22 @@ class KinkedTotal(_Total):
 
     def kinks(self, point: Array, count: int) -> tuple[Array, Array]:
         sample = self._sample
-        lead, turn = self._highest(sample.design @ point)[2:]
-        lengths = np.sqrt(np.einsum("ij,ij->i", sample.design, sample.design)) * np.abs(turn)
+        if not count:
+            return sample.design[:0], np.zeros(0)
+        lead, turn = np.hstack([self._highest(b, b.design @ point)[2:] for b in sample.blocks()])
+        lengths = self._lengths * np.abs(turn)
         distance = np.divide(lead, lengths, out=np.full(len(lead), INF), where=lengths > 0)
         near = np.argpartition(distance, min(count, len(lead) - 1))[:count]
         near = near[distance[near] < INF]
         weights = sample.weights[near]
         return sample.design[near] * (weights * turn[near])[:, None], weights * lead[near]
 
-    def _rows(self, step: Array) -> tuple[Array, Array]:
-        return self._highest(step)[:2]
+    @cached_property
+    def _lengths(self) -> Array:
+        return np.asarray(np.sqrt(np.einsum("ij,ij->i", *[self._sample.design] * 2)))
+
+    def _rows(self, rows: Sample, step: Array) -> tuple[Array, Array]:
+        return self._highest(rows, step)[:2]
 
     def _hessian(self, point: Array) -> Array:
         """The nearest kinks, each spread evenly over the distance to the farthest of them."""
@@ -143,19 +158,17 @@ class KinkedTotal(_Total):
         reach = float(np.max(leads / lengths, initial=0.0)) or 1.0
         return np.asarray((normals.T / lengths) @ normals / (2 * reach))
 
-    def _highest(self, step: Array) -> tuple[Array, Array, Array, Array]:
+    def _highest(self, rows: Sample, step: Array) -> tuple[Array, Array, Array, Array]:
         """Each row's change and slope; its lead over the next line, and that line's extra slope."""
-        f, lines = self._sample.f, self._loss.lines(self._sample.y)
-        start = np.full(len(f), -INF)
-        for slope, offset in lines:
-            np.maximum(start, slope * f + offset, out=start)
-        (first, second), (steepest, rival) = np.full((2, len(f)), -INF), np.zeros((2, len(f)))
-        for slope, offset in lines:
-            height = slope * f + offset - start + slope * step
-            leads = height > first
-            np.copyto(rival, slope, where=height > second)
-            np.copyto(rival, steepest, where=leads)
-            np.copyto(steepest, slope, where=leads)
-            np.maximum(second, np.minimum(first, height), out=second)
-            np.maximum(first, height, out=first)
+        lines = self._loss.lines(rows.y)
+        heights = [slope * rows.f + offset for slope, offset in lines]
+        start = reduce(np.maximum, heights)
+        first, steepest = heights[0] - start + lines[0][0] * step, lines[0][0] + 0 * step
+        second, rival = np.full(len(step), -INF), steepest
+        for (slope, _), level in zip(lines[1:], heights[1:], strict=True):
+            height = level - start + slope * step
+            leads, follows = height > first, (height <= first) & (height > second)
+            rival = rival + leads * (steepest - rival) + follows * (slope - rival)
+            steepest = steepest + leads * (slope - steepest)
+            first, second = np.maximum(first, height), np.maximum(second, np.minimum(first, height))
         return first, steepest, first - second, rival - steepest

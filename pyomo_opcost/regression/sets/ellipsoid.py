@@ -1,4 +1,4 @@
-"""An ellipsoid that provably holds the good models."""
+"""Ellipsoids that provably hold the good models."""
 
 from __future__ import annotations
 
@@ -7,10 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyomo_opcost.arrays import INF, Array
+from pyomo_opcost.regression.losses import SmoothLoss
 from pyomo_opcost.regression.sets.support import enclose
 from pyomo_opcost.regression.space import Space
 from pyomo_opcost.solvers import Settings
 from pyomo_opcost.tolerances import ROUNDING
+
+_SHORT = 1e-3  # of a usual residual: over a shorter step, rounding hides the bend
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,10 @@ class Ellipsoid:
     @property
     def dimension(self) -> int:
         return int(self.axes.shape[1])
+
+    @property
+    def log_volume(self) -> float:
+        return float(np.linalg.slogdet(self.axes)[1])
 
     def at(self, u: Array) -> Array:
         return self.centre + self.axes @ u
@@ -46,14 +53,34 @@ class Ellipsoid:
 
 
 def ellipsoid(space: Space, level: float, settings: Settings) -> Ellipsoid | None:
-    """The good models themselves for squared loss. Otherwise from a ridge, or around their box."""
-    shapes, curvature = [], space.quadratic.curvature
-    if level < INF and space.convex and curvature.all():
-        shapes.append(Ellipsoid(0 * curvature, np.diag(np.sqrt((level + space.slop) / curvature))))
-        if space.is_quadratic and not space.balls:
-            return shapes[0]
+    """The good models themselves for least squares. Otherwise it lies around their box."""
+    curvature = space.quadratic.curvature
+    if space.is_round and level < INF:
+        return Ellipsoid(0 * curvature, np.diag(np.sqrt(level / curvature)))
     box = enclose(space, level, settings)[0]
-    if np.isfinite(box.reach).all():
-        half = (box.high - box.low) / 2
-        shapes.append(Ellipsoid(box.low + half, np.diag(half * np.sqrt(np.count_nonzero(half)))))
-    return min(shapes, key=lambda shape: np.linalg.slogdet(shape.axes)[1], default=None)
+    if not np.isfinite(box.reach).all():
+        return None
+    half = (box.high - box.low) / 2
+    return Ellipsoid(box.low + half, np.diag(half * np.sqrt(np.count_nonzero(half))))
+
+
+def least_bend(space: Space, z: Array, holder: Ellipsoid) -> Array:
+    """H with rise(z + h) ≥ its tangent + hᵀHh, for each z + h in the ellipsoid.
+
+    Where a loss's curvature has one peak, so has its average over a step. Each row then bends
+    least over no step, or over the longest step one way or the other.
+    """
+    bend = np.diag(space.quadratic.curvature)
+    for fitting, part in zip(space.fittings, space.parts, strict=True):
+        loss, sample = fitting.spec.loss, fitting.sample
+        if sample is None or not (isinstance(loss, SmoothLoss) and loss.unimodal):
+            continue
+        f, middle = sample.f + sample.design @ z[part], sample.design @ (holder.centre - z)[part]
+        reach = np.linalg.norm(sample.design @ holder.axes[part], axis=1) + np.abs(middle)
+        least, reach = loss.curvature(f, sample.y) / 2, np.maximum(reach, _SHORT * fitting.f_size)
+        for step in (reach, -reach):
+            with np.errstate(over="ignore"):
+                above = loss.change(f, step, sample.y) - step * loss.slope(f, sample.y)
+            least = np.minimum(least, np.maximum(above, 0.0) / reach**2)
+        bend[part, part] += (sample.design.T * (sample.weights * least)) @ sample.design
+    return bend

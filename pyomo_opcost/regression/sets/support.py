@@ -6,13 +6,14 @@ import numpy as np
 
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.program import Program, dot
-from pyomo_opcost.regression.fitting import Fitting, held_still
+from pyomo_opcost.regression.fitting import Fitting
 from pyomo_opcost.regression.losses.bounded import BoundedLoss
 from pyomo_opcost.regression.space import Box, Space
 from pyomo_opcost.solvers import Settings, solve
 from pyomo_opcost.tolerances import CLEARANCE
 
 _SAFETY = 1 + CLEARANCE
+_THINNEST = 1e-7  # of the loss: a solver needs a set with an interior, and a wider one holds it
 
 
 def enclose(space: Space, level: float, settings: Settings) -> tuple[Box, Box]:
@@ -94,13 +95,13 @@ def _closed_form(fitting: Fitting, rows: Array, level: float) -> Array:
 
 def _solved(fitting: Fitting, rows: Array, level: float, settings: Settings) -> Array:
     """Each bound from the dual side of its own problem."""
-    unit = max(level, 1e-12 * fitting.loss_size) ** 0.5
+    level = max(level, _THINNEST * fitting.loss_size)
+    unit = level**0.5
     unit *= max(1.0, (level / fitting.loss_size) ** 0.5)  # far out, these losses grow linearly
     program = Program()
     z = program.variables("regression", "shift", fitting.size, unit=unit)
     rise = fitting.add_to(program, z, unit, None, plain=False, rise_unit=level)
-    rise = rise if level else held_still(program, rise)
-    program.constrain("regression", "level", rise, upper=level, unit=level or fitting.loss_size)
+    program.constrain("regression", "level", rise, upper=level, unit=level)
     bounds = np.full(len(rows), INF)
     for i, row in enumerate(rows):
         if not settings.expired:

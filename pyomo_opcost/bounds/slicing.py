@@ -1,0 +1,151 @@
+"""Branch and bound in the coefficients, whatever the policy's size.
+
+Each slice of the ball has its own integer plan and its own affine rule, and the weakest is split.
+The greatest of their ceilings bounds the whole goal. A slice's worst model is also a start for a
+better incumbent.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from pyomo_opcost.arrays import INF, Array
+from pyomo_opcost.bounds.affine_rule import AffineRuleBound, rules_over
+from pyomo_opcost.bounds.outline import Outline, outline
+from pyomo_opcost.bounds.plans import Plans
+from pyomo_opcost.bounds.slices import Slice
+from pyomo_opcost.errors import UnsupportedModelError
+from pyomo_opcost.formulations import Goal, Structure
+from pyomo_opcost.search.method import Effort, Search, Step
+from pyomo_opcost.tolerances import WHOLE
+
+_PATIENCE, _HEADWAY = 12, 0.9  # it ends once a doubling of the splits cuts the gap by less
+_MOST_SPLITS = 500
+_MOST_PLACES = 12
+
+
+class Slicing(AffineRuleBound):
+    name = "slicing"
+    summary = "each slice of the good models gets its own plan and rule, and the weakest is split"
+
+    def effort(self, structure: Structure, goal: Goal) -> Effort:
+        return Effort.LONG if structure.is_large else Effort.LAST
+
+    def steps(self, search: Search) -> Iterator[Step]:
+        view, x = outline(search), search.require_incumbent().decision.x
+        assert x is not None
+        if not view.shape.dimension:
+            return
+        tree, gaps = _Tree(view), list[float]()
+        axes = np.eye(view.shape.dimension)
+        nodes = tree.bounded([_Node(view.whole, x, np.vstack([axes, -axes]))])
+        while True:
+            nodes.sort(key=lambda node: node.ceiling)
+            yield view.bound(nodes[-1].ceiling, self.name, "clarabel")
+            gaps.append(nodes[-1].ceiling - view.reached)
+            stalled = len(gaps) > _PATIENCE and not gaps[-1] < _HEADWAY * gaps[len(gaps) // 2]
+            if stalled or len(gaps) > _MOST_SPLITS or not (children := tree.split(nodes.pop())):
+                return
+            nodes += tree.bounded(children) if len(children) > 1 else children
+
+
+@dataclass(frozen=True)
+class _Node:
+    part: Slice
+    plan: Array
+    places: Array
+    """The models that trouble its rule, the worst first."""
+    ceiling: float = INF
+    turn: bool = False
+    """Whether a cut across the first axis has just failed to help."""
+    revised: bool = False
+    """Whether plans have been made for it."""
+
+
+class _Tree:
+    def __init__(self, view: Outline) -> None:
+        self._view, self._plans = view, Plans(view)
+
+    def bounded(self, nodes: list[_Node]) -> list[_Node]:
+        jobs = min(self._view.search.settings.jobs, len(nodes))
+        return list(Parallel(jobs, require="sharedmem")(map(delayed(self._bounded), nodes)))
+
+    def _bounded(self, node: _Node) -> _Node:
+        """The node, with a new ceiling if its plan gives a better one than it has inherited."""
+        try:
+            rules = list(rules_over(self._view, node.part, node.plan, node.places))
+        except UnsupportedModelError:
+            rules = []
+        if not rules:
+            return node
+        rule = min(reversed(rules), key=lambda each: each.ceiling)
+        weights = rule.binding[:, 0]
+        heavy = np.argsort(-weights)[
+            : min(_MOST_PLACES, int(np.sum(weights > WHOLE * weights.max(initial=0))))
+        ]
+        places = rule.binding[heavy, 1:] / weights[heavy, None]
+        places = np.vstack(
+            [rule.worst, places] if rule.ceiling < INF else [places, node.places[:2]]
+        )
+        reached = self._view.reached
+        turn = not node.turn and rule.ceiling - reached > _HEADWAY * (node.ceiling - reached)
+        return replace(node, places=places, ceiling=min(node.ceiling, rule.ceiling), turn=turn)
+
+    def split(self, node: _Node) -> list[_Node]:
+        """The node with a better plan, or else its two halves. Nothing if neither can help."""
+        view, plans, worst = self._view, self._plans, node.places[0]
+        if not node.revised:
+            plans.add(view.explore(worst, node.plan).decision.x)
+            plans.make_for(node.part, node.plan, node.places)
+            if (better := plans.best(node.places, node.plan)) is not node.plan:
+                tried = self._bounded(replace(node, plan=better, ceiling=INF))
+                if tried.ceiling <= node.ceiling:
+                    return [
+                        replace(
+                            tried,
+                            revised=tried.ceiling
+                            > node.ceiling - (1 - _HEADWAY) * (node.ceiling - view.reached)
+                            or tried.ceiling == INF,
+                            turn=node.turn,
+                        )
+                    ]
+                node = replace(node, places=np.vstack([node.places, tried.places[:2]]))
+        cut = plans.crossing(node.plan, node.places) or self._halving(node)
+        if cut is None:
+            return []
+        children = []
+        for sign in (1, -1):
+            part = node.part.cut(sign * cut[0], sign * cut[1])
+            places = _moved_into(part, node.places, sign * cut[0], sign * cut[1])
+            plan = plans.best(places, node.plan)
+            children.append(_Node(part, plan, places, node.ceiling, node.turn))
+        return children
+
+    def _halving(self, node: _Node) -> tuple[Array, float] | None:
+        """A band of latitude is halved, since a cap is narrow in every direction at once."""
+        first, worst = np.eye(node.part.dimension)[0], node.places[0]
+        normal = first
+        if node.turn and len(node.places) > 1:
+            normal = np.linalg.svd(node.places[1:] - worst, full_matrices=False)[2][0]
+        along = node.places @ normal
+        low, high = along.min(), along.max()
+        if not node.turn and high - low < WHOLE:
+            return self._halving(replace(node, turn=True))
+        if high - low < WHOLE:
+            return None
+        return normal, float(np.cos(np.arccos(np.clip([low, high], -1, 1)).mean()))
+
+
+def _moved_into(part: Slice, places: Array, normal: Array, limit: float) -> Array:
+    """The places, with those beyond a new cut turned onto its rim."""
+    along = places @ normal
+    across = places - np.outer(along, normal)
+    lengths = np.maximum(np.linalg.norm(across, axis=1, keepdims=True), WHOLE)
+    rim = limit * normal + across * np.minimum((1 - limit**2) ** 0.5 / lengths, 1 / WHOLE)
+    moved = np.where((along > limit)[:, None], rim, places)
+    inside = part.holds(moved)
+    return moved[inside] if inside.any() else moved

@@ -1,0 +1,69 @@
+"""The shapes behind the bounds, against brute force."""
+
+import numpy as np
+import pytest
+from scipy.spatial import ConvexHull
+
+from pyomo_opcost.analysis.call import Call
+from pyomo_opcost.bounds import meridian
+from pyomo_opcost.bounds.meridian import Meridian
+from pyomo_opcost.bounds.outline import Penalty, outline
+from pyomo_opcost.formulations import Goal
+from pyomo_opcost.regression.links import LINKS
+from tests.conformance.grid import case_for
+
+
+@pytest.mark.parametrize("size", [2, 3, 4])
+def test_a_groups_polytope_just_holds_the_unit_ball(size):
+    assert -ConvexHull(meridian._vertices(size)).equations[:, -1].max() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("bend", [0.0, 0.3, 3.0])
+@pytest.mark.parametrize("seed", range(12))
+def test_the_ceiling_lies_over_a_convex_function_and_falls(seed, bend):
+    """The greatest of a few planes, less a round penalty, has its maximum in closed form."""
+    rng, dimension = np.random.default_rng(seed), 1 + seed % 6
+    slopes = 0.3 * rng.normal(size=(8, dimension)) + np.eye(dimension)[0]
+    levels, lengths = -0.2 * rng.random(8), np.linalg.norm(slopes, axis=1)
+    steps = np.minimum(lengths / (2 * bend), 1) if bend else 1
+    best = np.max(levels + lengths * steps - bend * steps**2)
+
+    def heights(points):
+        return np.max(points @ slopes.T + levels, axis=1)
+
+    shape = Meridian(heights, dimension, Penalty(bend=bend), np.inf)
+    assert shape.surround()
+    ceilings = [shape.ceiling()[0]]
+    for group in [1] * 8 + [3] * 8:
+        shape.refine(group)
+        ceilings.append(shape.ceiling()[0])
+    assert np.all(np.diff(ceilings) <= 1e-12)
+    assert best - 1e-12 <= ceilings[-1] <= best + (0.01 if dimension < 3 else 0.3)
+
+
+@pytest.mark.parametrize("name", LINKS)
+def test_a_link_stays_within_its_band(name):
+    rng = np.random.default_rng(0)
+    low, width = rng.uniform(-6, 4, 300), rng.choice([0, 1e-3, 1, 5], 300)
+    offset, slope, error = LINKS[name].band(low, low + width)
+    f = low + width * np.linspace(0, 1, 1001)[:, None]
+    misses = np.abs(LINKS[name].value(f) - offset - slope * f).max(axis=0)
+    assert np.all(misses <= error + 1e-10)
+    assert misses == pytest.approx(error, rel=1e-3, abs=1e-10)
+
+
+@pytest.mark.parametrize("options", [{}, {"ridge": 1.0}, {"lasso": 1.0}, {"radius": 0.5}], ids=str)
+@pytest.mark.parametrize("loss", ["squared", "absolute", "huber", "logistic", "exponential"])
+def test_the_outline_holds_every_good_model_and_lies_under_its_loss(loss, options):
+    call = Call(case_for("knapsack", loss, 1, rows=40, **options).problem._declaration, {})
+    space, rng = call.evaluator.space, np.random.default_rng(0)
+    run = call.run(Goal.budget(1, call.evaluator.nominal.value - 0.2))
+    view, level = outline(run.search), run.point.rise
+    models = run.point.z * rng.random((3000, 1)) + rng.normal(0, level**0.5, (3000, space.size))
+    good = [z for z in models if space.rise(z) <= level and space.within_balls(z, 0.0)]
+    assert len(good) > 20
+    for z in good:
+        u = np.linalg.solve(view.shape.axes, z - view.shape.centre)
+        assert u @ u <= 1 + 1e-9
+        assert u[0] <= view.limit + 1e-9
+        assert view.weight * (view.penalty(u) + run.goal.max_value) <= space.rise(z) + 1e-9
