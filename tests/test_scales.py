@@ -5,6 +5,9 @@ import pyomo.environ as pyo
 import pytest
 
 import pyomo_opcost as oc
+from benchmarks.families import knapsack
+from pyomo_opcost.policy import solver
+from pyomo_opcost.regression.losses import base
 from tests import textbook
 from tests.textbook import FORECAST, REACH, declare, stock
 
@@ -116,3 +119,33 @@ def test_an_end_of_exactly_zero_is_proved():
     ends = declare(m).cost_range(loss_slack=2)
     assert set(ends.to_frame()["status"]) == {"optimal"}
     assert (ends.low, ends.high) == (0, 0)
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+def test_a_forecast_far_from_zero_keeps_its_digits(loss):
+    m = stock()
+    m.cover.set_value(m.s >= m.d - 1e9)
+    usual = declare(stock(), loss=loss).cost_range(loss_slack=2)
+    ends = declare(m, y=np.add(textbook.Y, 1e9), loss=loss).cost_range(loss_slack=2)
+    assert (ends.low, ends.high) == pytest.approx((usual.low, usual.high))
+
+
+@pytest.mark.parametrize("tau", [0.5, 0.9])
+def test_many_rows_give_the_range_that_all_their_kinks_would(tau, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 2))
+    y = 20 + X @ [2, -1] + rng.standard_t(2, 3000)
+    ranges = []
+    for most_rows in (np.inf, 100):
+        monkeypatch.setattr(base, "MOST_ROWS_AS_LP", most_rows)
+        ends = declare(stock(), X, y, [1, 2], loss=oc.Quantile(tau)).cost_range(loss_slack=5)
+        ranges.append((ends.nominal.loss, ends.low, ends.high))
+    assert ranges[1] == pytest.approx(ranges[0], rel=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_fixing_integers_by_their_reduced_costs_loses_nothing(seed, monkeypatch):
+    whole = knapsack(60, seed).problem().solve()
+    monkeypatch.setattr(solver, "_MANY_INTEGERS", 10)
+    monkeypatch.setattr(solver, "_FIRST_CORE", 2)
+    assert knapsack(60, seed).problem().solve().policy_value == pytest.approx(whole.policy_value)

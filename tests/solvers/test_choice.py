@@ -1,9 +1,11 @@
 """Naming a solver: what runs, what is refused, and what is printed."""
 
+import numpy as np
 import pytest
 
 import pyomo_opcost as oc
 from pyomo_opcost.solvers import clarabel, scip
+from tests.bounds.test_slices import assignment
 from tests.conformance.case import Case
 from tests.stress import cases
 
@@ -63,9 +65,22 @@ def test_a_misspelt_option_is_refused(solver):
 def test_a_solver_stopped_by_its_own_option_is_never_called_optimal(solver, options, cell):
     problem = cases.problem(cell)
     with pytest.warns(oc.OpCostWarning, match="stopped before a proof"):
-        result = problem.solve("pessimistic", 3, solver=solver, solver_options=options)
+        method = "kkt" if cell == "both" else None  # else a rule's bound is a proof of its own
+        result = problem.solve(
+            "pessimistic", 3, solver=solver, solver_options=options, method=method
+        )
     assert result.status == "feasible"
     assert result.bound <= problem.solve("pessimistic", 3).objective < result.objective
+
+
+def test_an_incumbent_is_never_taken_for_a_bound():
+    """Pyomo's interface reports it as one when no variable is an integer."""
+    problem, costs, lengths = assignment(0, size=4)
+    options = {"solver": "gurobi_direct", "solver_options": {"SolutionLimit": 1}, "method": "joint"}
+    with pytest.warns(oc.OpCostWarning, match="stopped before a proof"):
+        result = problem.solve("optimistic", 2, **options)
+    best = result.least_loss + np.min(2 * costs - lengths**2)
+    assert result.proof["bound"].max() <= best
 
 
 @pytest.mark.parametrize("solver", ["highs", "clarabel", "scip"])
