@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pyomo_opcost.analysis.batches import solve_draws
-from pyomo_opcost.analysis.call import Call
+from pyomo_opcost.analysis.call import Call, check_jobs
 from pyomo_opcost.analysis.cost_range import require_nominal
 from pyomo_opcost.analysis.declaration import Declaration
 from pyomo_opcost.analysis.draws import draw
@@ -20,7 +20,6 @@ from pyomo_opcost.analysis.report import Warned
 from pyomo_opcost.analysis.simulation import Simulation
 from pyomo_opcost.analysis.slopes import marginal_costs, policy_only
 from pyomo_opcost.analysis.standard_errors import independence, outside_the_data, samplings
-from pyomo_opcost.analysis.sweep import check_jobs
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.errors import DataError, listing, warn
 from pyomo_opcost.policy.diagnosis import conflict

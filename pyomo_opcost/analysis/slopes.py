@@ -88,7 +88,7 @@ class Tangent:
             [first_guess(ball)], [Forecast(self._labels, 0, rows, None, offset)], self._tilted.used
         )
         evaluator, goal = (
-            Evaluator(Instance(space, self._tilted), self._settings),
+            Evaluator(Instance(space, self._tilted).rescaled, self._settings),
             Goal.end(side, 1.0),
         )
 

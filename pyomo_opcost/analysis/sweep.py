@@ -13,7 +13,7 @@ import joblib
 import numpy as np
 import pandas as pd
 
-from pyomo_opcost.analysis.call import Call, Options
+from pyomo_opcost.analysis.call import Call, Options, check_jobs
 from pyomo_opcost.analysis.declaration import Declaration
 from pyomo_opcost.analysis.report import warn_of_notes
 from pyomo_opcost.analysis.solve import solve, trade_off
@@ -98,13 +98,6 @@ def sweep(call: Call, bias: str, c1: Iterable[float], test: Any, n_jobs: int) ->
         )
     warn_of_notes([point for point in found if isinstance(point, Result)])
     return Sweep([found[k] for k in order], table.iloc[order].reset_index(drop=True))
-
-
-def check_jobs(n_jobs: int) -> None:
-    if not isinstance(n_jobs, int | np.integer) or not n_jobs:
-        raise DataError(
-            f"n_jobs must be a positive whole number, or −1 for all cores, not {n_jobs!r}."
-        )
 
 
 def _solve_all(

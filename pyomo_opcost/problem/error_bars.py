@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import pandas as pd
 
 from pyomo_opcost.analysis import cost_range, drivers, interval, simulate
-from pyomo_opcost.analysis.call import Call, Options
+from pyomo_opcost.analysis.call import Call, CallOptions, Options
 from pyomo_opcost.analysis.cost_range import slack_of
 from pyomo_opcost.analysis.report import warn_about
 from pyomo_opcost.analysis.simulation import Simulation
@@ -26,7 +26,7 @@ class ErrorBars(Declared):
         relative_slack: float | None = None,
         confidence: float | None = None,
         doubt: float | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[CallOptions],
     ) -> CostRange:
         """The least and greatest value of the best policy over all good models.
 
@@ -41,7 +41,7 @@ class ErrorBars(Declared):
         return ends
 
     def interval(
-        self, level: float = 0.95, *, doubt: float | None = 0.02, **options: Unpack[Options]
+        self, level: float = 0.95, *, doubt: float | None = 0.02, **options: Unpack[CallOptions]
     ) -> CostRange:
         """How far off is the optimum, because the forecast is estimated?
 

@@ -44,7 +44,6 @@ class Covariance(Specification):
     exact: bool = False
     """Whether normal errors make u exactly multivariate t."""
     outcome: Outcome | None = None
-    baseline = _USUAL_LOSS
 
     @classmethod
     def of(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -130,8 +130,6 @@ class Specification:
     """The one that predictions take unless the user names another."""
     shift: Array | None = None
     """What the user's coefficients are above these, where another library fitted them."""
-    baseline: ClassVar[float] = 0.0
-    """The part of the factor's sum of squares that is no part of the loss."""
 
     @property
     def features(self) -> list[Hashable]:

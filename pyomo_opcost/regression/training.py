@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
 from pyomo_opcost.arrays import Array
 from pyomo_opcost.errors import DataError, listing
@@ -109,10 +110,12 @@ def read_training(X: Any, y: Any, sample_weight: Any, loss: Loss, columns: Colum
 def _surveyed(training: Training, blocks: Iterable[Block], fit_intercept: bool) -> Training:
     """With what the factor cannot tell: the greatest leverage, and a sample of the residuals."""
     factor, random, residuals = training.factor, np.random.default_rng(0), []
-    root = factor.matrix(centred=False)
-    level = np.append(np.zeros(len(root) - 1), factor.weight**0.5)
-    design = np.column_stack([root[:, :-1], level])[:, : root.shape[1] - 1 + fit_intercept]
-    leverage = Leverage.of(design)
+    root, anchor = factor.matrix(centred=False), np.zeros(len(factor.mean) - 1)
+    design = root[:, :-1]
+    if fit_intercept:
+        design = block_diag(factor.centred[:, :-1], factor.weight**0.5)
+        anchor = np.append(factor.mean[:-1], 0.0)
+    leverage = Leverage.of(design, anchor)
     coefficients = leverage.inverse @ ((design @ leverage.inverse).T @ root[:, -1])
     for X, y, weights in blocks:
         rows = np.column_stack([X, np.ones(len(X))]) if fit_intercept else X
@@ -121,7 +124,7 @@ def _surveyed(training: Training, blocks: Iterable[Block], fit_intercept: bool) 
         leverage = leverage.including(rows)
         count = -(-len(y) * min(MOST_RESIDUALS, factor.rows) // factor.rows)
         some = random.choice(len(y), count, replace=False)
-        residuals.append(y[some] - rows[some] @ coefficients)
+        residuals.append(y[some] - (rows[some] - anchor) @ coefficients)
     return replace(training, leverage=leverage, residuals=np.sort(np.concatenate(residuals)))
 
 

@@ -10,7 +10,7 @@ import statsmodels.formula.api as smf
 from scipy import stats
 
 import pyomo_opcost as oc
-from tests.regression.forecasts import WEIGHTS, declare, tables
+from tests.regression.forecasts import SOME_CELLS, WEIGHTS, declare, tables
 from tests.stress import cases
 
 HISTORY, NEW = tables()
@@ -60,7 +60,7 @@ def limits(found, sign=1):
     return sorted([sign * found.low, sign * found.high])
 
 
-@pytest.mark.parametrize("level", [0.8, 0.95, 0.99])
+@pytest.mark.parametrize("level", [0.8, pytest.param(0.95, marks=pytest.mark.slow), 0.99])
 @pytest.mark.parametrize(
     ("shape", "count", "df"),
     [("MILP", 11, 30), ("LP of a profit", 2, 20), ("right-hand sides", 5, None)],
@@ -75,7 +75,7 @@ def test_with_a_clear_winner_it_is_nearly_students_interval(shape, count, df, le
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("count", [2, 3, 11])
+@pytest.mark.parametrize("count", [2, 3, pytest.param(11, marks=pytest.mark.slow)])
 def test_at_a_tie_the_convex_end_holds_for_all_plans_and_is_within_scheffes_width(shape, count):
     build, sign = SHAPES[shape]
     problem = problem_of(build, [50.0] * count, 12)
@@ -86,7 +86,9 @@ def test_at_a_tie_the_convex_end_holds_for_all_plans_and_is_within_scheffes_widt
     assert high - low <= scheffe[1] - scheffe[0]
 
 
-@pytest.mark.parametrize("shape", ["MILP", "right-hand sides"])
+@pytest.mark.parametrize(
+    "shape", [pytest.param("MILP", marks=pytest.mark.slow), "right-hand sides"]
+)
 def test_every_truth_that_passes_its_own_test_is_covered(shape):
     """The proof's event: u's part along the true gradient is within t, and u is not far off."""
     rng = np.random.default_rng(0)
@@ -191,7 +193,7 @@ def test_two_regressions_take_the_fewer_degrees_of_freedom():
 
 @pytest.mark.filterwarnings("ignore::pyomo_opcost.OpCostWarning")
 @pytest.mark.usefixtures("patient")
-@pytest.mark.parametrize("cell", cases.CELLS)
+@pytest.mark.parametrize("cell", SOME_CELLS)
 def test_no_time_only_widens_it(cell):
     full, cut = cases.problem(cell).interval(doubt=None), cases.problem(cell).interval(time_limit=0)
     assert cut.low <= full.low + 1e-6

@@ -141,12 +141,14 @@ def test_noise_adds_the_variance_that_the_fit_says(kind):
 def test_a_regression_resamples_its_own_residuals_or_from_chunks_draws_normal_errors():
     fit, X = smf.ols("sales ~ price", HISTORY).fit(), HISTORY[["price"]]
 
-    def noise(regression):
-        problem = declare(regression, NEW[:1])
+    def noise(regression, new=NEW[:1]):
+        problem = declare(regression, new)
         return (problem.simulate(2000, noise=True).values - problem.simulate(2000).values) / 3
 
     own = noise(oc.Regression(X, HISTORY.sales))
     assert np.unique(own.round(8)) == pytest.approx(np.sort(fit.resid) * (90 / 88) ** 0.5)
+    shifted = noise(oc.Regression(X + 1e11, HISTORY.sales), NEW[["price"]][:1] + 1e11)
+    assert shifted.to_numpy() == pytest.approx(own.to_numpy(), abs=1e-3)
     assert noise(oc.Regression([(X, HISTORY.sales)])).var() == pytest.approx(fit.scale, rel=0.1)
 
 

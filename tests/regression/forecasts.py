@@ -3,10 +3,13 @@
 import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
+import pytest
 
 import pyomo_opcost as oc
+from tests.stress.cases import CELLS
 
 WEIGHTS = np.array([3.0, 1.0, 2.0, 4.0])
+SOME_CELLS = [c if c == "knapsack" else pytest.param(c, marks=pytest.mark.slow) for c in CELLS]
 
 
 def tables(rows=90, seed=0):

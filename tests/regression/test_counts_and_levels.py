@@ -8,7 +8,7 @@ import statsmodels.formula.api as smf
 from scipy import optimize, stats
 
 import pyomo_opcost as oc
-from tests.regression.forecasts import WEIGHTS, declare, ends, nominal, tables
+from tests.regression.forecasts import SOME_CELLS, WEIGHTS, declare, ends, nominal, tables
 from tests.stress import cases
 
 HISTORY, NEW = tables()
@@ -58,7 +58,7 @@ def test_cross_validation_finds_its_own_grid_for_counts_and_levels():
 
 
 @pytest.mark.filterwarnings("ignore:The search stopped", "ignore:No proved answer")
-@pytest.mark.parametrize("cell", cases.CELLS)
+@pytest.mark.parametrize("cell", SOME_CELLS)
 def test_the_exp_link_through_every_call(cell):
     """With one coefficient, each answer is the best of a fine grid of plain solves."""
     m, slopes = cases.block(cell), np.array([1.0, 1.3, 0.8])

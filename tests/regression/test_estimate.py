@@ -8,7 +8,7 @@ from scipy import integrate, stats
 from sklearn.ensemble import RandomForestRegressor
 
 import pyomo_opcost as oc
-from tests.regression.forecasts import WEIGHTS, declare, ends, nominal, purchase, tables
+from tests.regression.forecasts import SOME_CELLS, WEIGHTS, declare, ends, nominal, purchase, tables
 from tests.stress import cases
 
 LABELS = list("abcd")
@@ -71,7 +71,7 @@ def test_a_forest_is_pointed_to_draws():
     )
 
 
-@pytest.mark.parametrize("cell", cases.CELLS)
+@pytest.mark.parametrize("cell", SOME_CELLS)
 def test_every_call_answers_as_for_the_same_ellipsoid_from_rows(cell):
     X, y = cases.training()
     design = X.assign(const=1.0)

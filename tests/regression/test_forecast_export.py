@@ -39,3 +39,11 @@ def test_an_end_reads_back(name, tmp_path):
     problem.write(path, "optimistic", confidence=0.9)
     end = problem.cost_range(confidence=0.9).optimistic
     assert scip(path)[0] == pytest.approx(end.objective, rel=1e-5)
+
+
+def test_the_file_names_the_fits_own_coefficients(tmp_path):
+    problem, path = PROBLEMS["HC3"](), tmp_path / "m.lp"
+    problem.write(path, "optimistic", 2)
+    values, result = scip(path)[1], problem.solve("optimistic", 2)
+    found = [values["coef(price)"], values["intercept"]]
+    assert found == pytest.approx([result.coef["price"], result.intercept], rel=1e-3)

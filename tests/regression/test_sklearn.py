@@ -37,7 +37,7 @@ def piped(estimator, **options):
     return make_pipeline(make_column_transformer(*columns, **options), estimator)
 
 
-@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("weighted", [pytest.param(False, marks=pytest.mark.slow), True])
 @pytest.mark.parametrize(("estimator", "target"), ESTIMATORS, ids=lambda x: type(x).__name__)
 def test_predictions_are_the_estimators_and_it_minimises_the_loss(estimator, target, weighted):
     pipeline, y, weights = piped(estimator), HISTORY[target], WEIGHT if weighted else None

@@ -26,6 +26,10 @@ class Poisson(SmoothLoss):
     def value(self, f: Array, y: Array) -> Array:
         return np.asarray(self.slope(f, y) - np.exp(y) * (f - y))
 
+    def change(self, f: Array, step: Array, y: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return np.asarray(np.exp(f) * np.expm1(step) - np.exp(y) * step)
+
     def slope(self, f: Array, y: Array) -> Array:
         return np.asarray(self.curvature(f, y) - np.exp(y))
 
