@@ -1,25 +1,28 @@
 """How often each kind of interval holds the true optimum, and how wide it is.
 
-Each replication draws new outcomes on fixed features. The true value, and the bootstrap's, come
-from a closed form that shares no code with the library. A width is a mean, divided by the mean
-width of Student's interval for someone who knows the best plan.
+Each replication draws new outcomes on fixed features. The true value, Scheffé's interval and
+the bootstrap's come from a list of all the plans, not from the library's search. A width is a mean,
+divided by the mean width of Student's interval for someone who knows the best plan.
 """
 
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 import pyomo.environ as pyo
 import statsmodels.api as sm
-from scipy import signal, stats
+from scipy import optimize, signal, stats
+from scipy.linalg import block_diag
 
 import pyomo_opcost as oc
 from benchmarks.measure import print_table
+from pyomo_opcost.regression.sampling import Distance
 
 SEED, RESAMPLES = 2718, 400
-SETUP, UNIT, HOLDING, SET_UP = 120, 5, 1, (0, 2)
+SETUP, UNIT, HOLDING = 120, 5, 1
 
 
 @dataclass
@@ -63,9 +66,18 @@ class Scenario:
     forecasts: list[Forecast]
     model: Callable[[list[int]], pyo.ConcreteModel]
     """Its Params `p0`, `p1`, … have these sizes."""
-    value: Callable[[np.ndarray], np.ndarray]
+    fixed: np.ndarray
+    slopes: np.ndarray
+    """Plan i costs fixed[i] + slopes[i]·predictions."""
     level: float = 0.95
     plan: dict = field(default_factory=dict)
+
+    @property
+    def truth(self):
+        return np.concatenate([f.mean(f.X_new, f.beta) for f in self.forecasts])
+
+    def costs(self, predictions):
+        return self.fixed + predictions @ self.slopes.T
 
 
 def _with_params(sizes):
@@ -98,17 +110,12 @@ def lots(sizes):
     return m
 
 
-def _lot(demand, start, end):
-    return SETUP + demand[..., start:end] @ (UNIT + HOLDING * np.arange(end - start))
-
-
-def wagner_whitin(demand):
-    best = [0.0]
-    for end in range(1, demand.shape[-1] + 1):
-        best.append(
-            np.min([best[start] + _lot(demand, start, end) for start in range(end)], axis=0)
-        )
-    return best[-1]
+def _lot_sizing(sales, patterns, **options):
+    """With no tight capacity, each week's demand is made at the last setup."""
+    weeks = np.arange(len(sales.X_new))
+    held = [weeks - np.maximum.accumulate(weeks * np.array(setups)) for setups in patterns]
+    fixed, slopes = SETUP * np.sum(patterns, axis=1), UNIT + HOLDING * np.array(held)
+    return Scenario([sales], lots, fixed, slopes, **options)
 
 
 def _options(means, errors="normal", size=1.0, rows=20):
@@ -121,26 +128,24 @@ def _options(means, errors="normal", size=1.0, rows=20):
 
 
 def _choice(*forecasts, level=0.95):
-    return Scenario(list(forecasts), cheapest, lambda costs: costs.min(axis=-1), level)
+    count = sum(len(forecast.X_new) for forecast in forecasts)
+    return Scenario(list(forecasts), cheapest, np.zeros(count), np.eye(count), level)
 
 
 def scenarios():
     rng, week = np.random.default_rng(0), np.arange(-104, 4)
     X = np.column_stack([week**0, rng.random(108) < 0.3, np.sin(week * 2 * np.pi / 13), week / 52])
-    sales = [Forecast(X[:-4], np.array([90.0, 35, 12, 5]), X[-4:], size=20)]
+    sales = Forecast(X[:-4], np.array([90.0, 35, 12, 5]), X[-4:], size=20)
     few = _options([10.0, 13, 13])
     return {
         "one clear best of 11": _choice(_options([10.0] + [13] * 10)),
         **{f"one clear best of 3, at {q:.0%}": _choice(few, level=q) for q in (0.8, 0.99)},
         "3 tied": _choice(_options([10.0] * 3)),
         "11 tied": _choice(_options([10.0] * 11)),
-        "near ties": _choice(_options(10 + 0.1 * np.arange(11))),
-        "lot sizing": Scenario(sales, lots, wagner_whitin),
-        "lot sizing, setups fixed": Scenario(
-            sales,
-            lots,
-            lambda demand: sum(_lot(demand, start, start + 2) for start in SET_UP),
-            plan={"setup": {t: int(t in SET_UP) for t in range(4)}},
+        "5 near ties": _choice(_options(10 + 0.1 * np.arange(5))),
+        "lot sizing": _lot_sizing(sales, [(1, *rest) for rest in product((0, 1), repeat=3)]),
+        "lot sizing, setups fixed": _lot_sizing(
+            sales, [(1, 0, 1, 0)], plan={"setup": dict(enumerate((1, 0, 1, 0)))}
         ),
         "two regressions": _choice(_options([10.0, 10.2], rows=15), _options([10.0, 12], size=3)),
         "unequal variances, HC3": _choice(_options([10, 10.3, 12], "unequal", rows=60)),
@@ -149,41 +154,54 @@ def scenarios():
     }
 
 
-def _known_plan(scenario, fits, truth):
-    """The width of Student's interval for the cost of the truly best plan."""
-    nudged = truth + 1e-7 * np.arange(len(truth))  # picks one of the plans that tie
-    slopes = (scenario.value(nudged + 1e-8 * np.eye(len(truth))) - scenario.value(nudged)) / 1e-8
-    variance, start = 0.0, 0
-    for forecast, fit in zip(scenario.forecasts, fits, strict=True):
-        place = slice(start, start := start + len(forecast.X_new))
-        g = slopes[place] * (truth[place] if forecast.errors == "counts" else 1) @ forecast.X_new
-        variance += g @ fit.cov_params() @ g
-    return 2 * stats.t.ppf((1 + scenario.level) / 2, fits[0].df_resid) * variance**0.5
+def _scheffe(scenario, scores, root, radius):
+    """The least cost over a ball: at best one plan's lower limit, and at worst a blend's upper."""
+    costs, moves = scenario.costs(scores), radius * scenario.slopes @ root
+    worst = optimize.minimize(
+        lambda blend: blend @ (costs - costs.min()) + np.linalg.norm(blend @ moves),
+        np.full(len(costs), 1 / len(costs)),
+        bounds=[(0, 1)] * len(costs),
+        constraints={"type": "eq", "fun": lambda blend: blend.sum() - 1},
+    )
+    return np.array([np.min(costs - np.linalg.norm(moves, axis=1)), costs.min() + worst.fun])
+
+
+def _replicate(scenario, m, radius, rng):
+    """The limits of ours, Scheffé's, the bootstrap's, and Student's for the truly best plan."""
+    pairs, level = [(f, f.fit(rng)) for f in scenario.forecasts], scenario.level
+    predictions = (oc.Prediction(f"p{k}", fit, f.X_new) for k, (f, fit) in enumerate(pairs))
+    problem = oc.Problem(m, *predictions)
+    ours = (problem.with_plan(scenario.plan) if scenario.plan else problem).interval(level)
+
+    scores = np.concatenate([f.X_new @ fit.params for f, fit in pairs])
+    root = block_diag(*(f.X_new @ np.linalg.cholesky(fit.cov_params()) for f, fit in pairs))
+    # Counts are only chosen among, and the least of them is the one with the least logarithm.
+    link = np.exp if pairs[0][0].errors == "counts" else np.asarray
+    scheffe = link(_scheffe(scenario, scores, root, radius))
+
+    resampled = np.hstack([f.bootstrap(fit, rng) for f, fit in pairs])
+    shares = np.array([1 - level, 1 + level]) / 2
+    percentile = np.quantile(scenario.costs(resampled).min(axis=1), shares)
+
+    best = scenario.costs(scenario.truth).argmin()
+    error = np.linalg.norm(scenario.slopes[best] @ root)
+    student = scenario.costs(scores)[best] + error * stats.t.ppf(shares, pairs[0][1].df_resid)
+    return [[ours.low, ours.high], scheffe, percentile, link(student)]
 
 
 def study(name, scenario, replications):
-    forecasts, level, rng = scenario.forecasts, scenario.level, np.random.default_rng(SEED)
+    forecasts, rng, started = scenario.forecasts, np.random.default_rng(SEED), time.process_time()
     m = scenario.model([len(f.X_new) for f in forecasts])
-    truth = np.concatenate([f.mean(f.X_new, f.beta) for f in forecasts])
-    limits, known, started = [], [], time.process_time()
-    for _ in range(replications):
-        pairs = [(f, f.fit(rng)) for f in forecasts]
-        predictions = (oc.Prediction(f"p{k}", fit, f.X_new) for k, (f, fit) in enumerate(pairs))
-        problem = oc.Problem(m, *predictions)
-        problem = problem.with_plan(scenario.plan) if scenario.plan else problem
-        ours, scheffe = problem.interval(level), problem.cost_range(confidence=level, doubt=0.02)
-        values = scenario.value(np.hstack([f.bootstrap(fit, rng) for f, fit in pairs]))
-        percentile = np.quantile(values, [(1 - level) / 2, (1 + level) / 2])
-        limits.append([[ours.low, ours.high], [scheffe.low, scheffe.high], percentile])
-        known.append(_known_plan(scenario, [fit for _, fit in pairs], truth))
-    (low, high), value = np.array(limits).T, scenario.value(truth)
-    covers = ((low <= value) & (value <= high)).mean(axis=1)
-    widths = (high - low).mean(axis=1) / np.mean(known)
-    row = {"scenario": name}
-    for method, share, width in zip(
-        ("interval", "Scheffé", "bootstrap"), covers, widths, strict=True
-    ):
-        row |= {f"{method} covers": f"{share:.1%}", f"{method} width": f"{width:.2f}"}
+    terms = [
+        (len(f.beta), np.inf if f.errors == "counts" else len(f.X) - len(f.beta)) for f in forecasts
+    ]
+    radius = Distance(tuple(terms)).passed_with(1 - scenario.level) ** 0.5
+    low, high = np.array([_replicate(scenario, m, radius, rng) for _ in range(replications)]).T
+    value, widths = scenario.costs(scenario.truth).min(), (high - low).mean(axis=1)
+    covers, row = ((low <= value) & (value <= high)).mean(axis=1), {"scenario": name}
+    for k, method in enumerate(("interval", "Scheffé", "bootstrap")):
+        row[f"{method} covers"] = f"{covers[k]:.1%}"
+        row[f"{method} width"] = f"{widths[k] / widths[-1]:.2f}"
     return row | {"CPU s": round(time.process_time() - started)}
 
 
