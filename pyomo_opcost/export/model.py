@@ -132,7 +132,8 @@ def robust_program(call: Call, slack: float) -> tuple[Program, str]:
     if result.status is not Status.OPTIMAL:
         warn("Scenario generation stopped before a proof, so this model gives only a bound.")
     if safest is not None:
-        program = safest.master(with_nominal=True)
+        safest.master.add(call.evaluator.nominal.predictions)  # the proof may rest on it
+        program = safest.master.program()
         program.objective += call.evaluator.instance.constant
         text = "The robust first stage, with a copy of the recourse for each case. "
         return program, text + _GENERATED.format("worst-case models")

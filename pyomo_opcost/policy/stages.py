@@ -14,6 +14,7 @@ from scipy import sparse
 
 from pyomo_opcost.arrays import INF, Array, Mask, Sparse
 from pyomo_opcost.policy.policy import Cross, Policy, Units
+from pyomo_opcost.policy.variants import folded
 from pyomo_opcost.program import renamed
 from pyomo_opcost.tolerances import FEASIBLE
 
@@ -27,22 +28,14 @@ def pinned(policy: Policy, plan: Array) -> Policy:
     So a predicted big-M on a fixed binary becomes a right-hand side. A row that is left with
     neither a variable nor a prediction is dropped if it holds, within the tolerance of a solver.
     """
-    free, cross = np.isnan(plan), policy.cross
-    x, keep = np.where(free, 0.0, plan), sparse.diags_array(free * 1.0)
-    matrix, row_slope = _compact(policy.matrix @ keep), _compact(policy.row_gradients(x))
-    left = free[cross.column]
+    free = np.isnan(plan)
+    lower, upper = (np.where(free, side, plan) for side in (policy.lower, policy.upper))
+    x, matrix = np.where(free, 0.0, plan), _compact(policy.matrix @ sparse.diags_array(1.0 * free))
     rest = replace(
-        policy,
+        folded(replace(policy, lower=lower, upper=upper)),
         cost=policy.cost * free,
-        cost_slope=_compact(keep @ policy.cost_slope),
         offset=policy.offset + float(policy.cost @ x),
-        offset_slope=policy.exposure(x),
         matrix=matrix,
-        cross=Cross(cross.row[left], cross.column[left], cross.prediction[left], cross.coef[left]),
-        row_slope=row_slope,
-        lower=np.where(free, policy.lower, plan),
-        upper=np.where(free, policy.upper, plan),
-        integer=policy.integer & free,
     )
     settled = (np.diff(matrix.indptr) == 0) & ~rest.predicted_rows
     settled &= ~broken_rows(policy, plan)

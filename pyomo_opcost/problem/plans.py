@@ -7,7 +7,7 @@ from copy import copy
 from typing import Any, Self, Unpack
 
 from pyomo_opcost.analysis import robust
-from pyomo_opcost.analysis.call import Call, Options
+from pyomo_opcost.analysis.call import Call, CallOptions
 from pyomo_opcost.analysis.cost_range import slack_of
 from pyomo_opcost.analysis.plan import read_plan
 from pyomo_opcost.analysis.plans import regret
@@ -15,7 +15,7 @@ from pyomo_opcost.analysis.report import warn_about
 from pyomo_opcost.problem.base import Declared
 from pyomo_opcost.results import Result
 
-_A_MINUTE: Options = {"time_limit": 60}
+_A_MINUTE: CallOptions = {"time_limit": 60}
 
 
 class Plans(Declared):
@@ -38,7 +38,7 @@ class Plans(Declared):
         loss_slack: float | None = None,
         relative_slack: float | None = None,
         confidence: float | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[CallOptions],
     ) -> Result:
         """The plan that is best in its worst case over the good models.
 
@@ -63,7 +63,7 @@ class Plans(Declared):
         loss_slack: float | None = None,
         relative_slack: float | None = None,
         confidence: float | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[CallOptions],
     ) -> Result:
         """The most that `plan` can lose against the best policy for the same good model.
 

@@ -208,3 +208,13 @@ def test_a_function_that_cannot_be_pickled_leaves_the_rest_whole():
         again.to_model()
     with pytest.raises(oc.DataError, match=r"to_model\(\)"):
         result.load()
+
+
+def test_a_branch_that_no_returned_model_takes_is_still_found():
+    """The ends hardly move week 1. Another good model lowers it, and there the model changes."""
+    found = declared().cost_range(relative_slack=2)
+    returned = [end.predictions["demand"][1] for end in (found.optimistic, found.pessimistic)]
+    edge = min(*returned, 0.85 * FITTED[1]) - 1
+    problem = built(row(lambda d: 100 if d[1] > edge else -1))
+    with pytest.raises(oc.UnsupportedModelError, match="odd"):
+        problem.cost_range(relative_slack=2)

@@ -13,38 +13,32 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from pyomo_opcost.analysis.call import Call
+from pyomo_opcost.analysis.plans.master import Master
 from pyomo_opcost.analysis.plans.variant import Variant, require_method, result_at
 from pyomo_opcost.analysis.report import Warned
 from pyomo_opcost.arrays import INF, Array
-from pyomo_opcost.bounds.pointed_rule import pointed_rule, with_worst_cost
-from pyomo_opcost.bounds.recourse import Recourse
-from pyomo_opcost.bounds.slices import Slice
 from pyomo_opcost.certificate import Bound, Certificate, Yardstick
 from pyomo_opcost.engine import advance_all
-from pyomo_opcost.errors import InfeasibleError, SolverError
-from pyomo_opcost.formulations import PESSIMISTIC, Goal
+from pyomo_opcost.errors import SolverError
+from pyomo_opcost.formulations import OPTIMISTIC, PESSIMISTIC, Goal
 from pyomo_opcost.policy import Cell, Decision
-from pyomo_opcost.policy.block import add_feasible_set, objective
-from pyomo_opcost.policy.diagnosis import conflict
 from pyomo_opcost.policy.solver import OutOfTimeError
-from pyomo_opcost.policy.stages import COVERS, extensive, pinned
-from pyomo_opcost.program import Program, constant
-from pyomo_opcost.regression.sets.ellipsoid import ellipsoid
+from pyomo_opcost.policy.stages import pinned
 from pyomo_opcost.results import Result
 from pyomo_opcost.search.method import Candidate
 from pyomo_opcost.search.verify import checked_value, verify
 from pyomo_opcost.search.yardstick import is_good, yardstick
-from pyomo_opcost.solvers import Termination, solve
-from pyomo_opcost.tolerances import TIE
+from pyomo_opcost.solvers import Termination
 
 NAME = "column_and_constraint"
 _DOUBT = 0.02  # of a plan's excess over the lower bound, within which its worst case is known
 _LEAST_SECONDS = 1.0  # for a plan that may well be beaten
-_MOST_SEEDS = 60  # models from the affine rule, each of which makes the master larger
+_MARGINS = (0.1, 1e-2, 1e-4, 1e-7)  # shares of each model's move from the fit
 
 
 class Safest:
@@ -54,50 +48,41 @@ class Safest:
         self._call, self._slack, self._recourse = call, slack, call.declaration.recourse
         self._evaluator, self._policy = call.evaluator, call.evaluator.policy
         self.certificate = Certificate[None]()
-        self.scenarios: list[Array] = []
+        self._evaluator.require_policy(self._evaluator.nominal)
+        self.master = Master(call, self._recourse)
         self._trials: dict[bytes, tuple[Array, Variant]] = {}
-        self._seeded: set[bytes] = set()
 
     def search(self) -> Result:
-        settings, nominal = (
-            self._call.settings,
-            self._evaluator.require_policy(self._evaluator.nominal),
-        )
-        assert nominal.decision.x is not None
-        # With one good model the question is the plain solve, which is judged by its own gap.
-        alone = not self._slack and self._evaluator.space.has_unique_fit
-        checked = verify(self._evaluator, Goal.trade_off(PESSIMISTIC, 0.0), Candidate(nominal.z))
-        alone = alone and checked is not None and checked.settled
-        self._prove(
-            Bound(nominal.value if alone else nominal.decision.bound, "sequential", "highs")
-        )
-        x, exact = nominal.decision.x, True
+        nominal = self._evaluator.nominal
+        x = nominal.decision.x
+        assert x is not None
+        self._prove(Bound(nominal.decision.bound, "sequential", "highs"))
+        if not self._slack and self._evaluator.space.has_unique_fit:
+            return self._at_the_fit(x)
         self._try(x)
         with suppress(OutOfTimeError):
             self._start_static()
-            while not (self._closed or settings.expired):
-                self._start_from_rule(x)
-                known = len(self.scenarios)
-                if (found := self._solve_master()) is None:
-                    break
-                x, exact = found
-                if not self._closed:
-                    self._try(x)
-                if len(self.scenarios) == known and not self._closed:
-                    self._try(x, patient=True)  # all that is left is to prove this plan
-                if len(self.scenarios) == known and exact:
-                    break
+            while x is not None and not (self._closed or self._call.settings.expired):
+                x = self._round(x)
         return self._result()
 
-    def master(self, *, with_nominal: bool = False) -> Program:
-        scenarios = [self._evaluator.nominal.predictions] * with_nominal + self.scenarios
-        policy, program = extensive(self._policy, self._recourse, scenarios), Program()
-        cases = np.cumsum([0, *(name == COVERS for name, _ in policy.rows[:-1])])
-        rows = [(f"case{s}_{name}", i) for s, (name, i) in zip(cases, policy.rows, strict=True)]
-        x = add_feasible_set(program, replace(policy, rows=rows), nothing := constant(np.zeros(0)))
-        program.minimize(objective(policy, x, nothing), policy.units.value)
-        program.sense = policy.sense
-        return program
+    def _round(self, last: Array) -> Array | None:
+        """The master's next plan, once tried. None if another round would bring nothing new."""
+        self._start_from_rule(last)
+        known, gap = len(self.master.scenarios), self._call.settings.rel_gap
+        found = self.master.solve(self._yardstick(self.best[1]).allowed(gap))
+        if found.termination is Termination.INFEASIBLE and self.best[1].ceiling == INF:
+            raise self.master.no_plan()
+        self._prove(Bound(found.bound, NAME, found.solver, coarse=self._policy.is_integer))
+        if found.x is None:
+            return None
+        # If no model beats the master's plan, all that is left is to prove it.
+        for step in (self._try, self._back_off, partial(self._try, patient=True)):
+            if not self._closed:
+                step(found.x)
+            if len(self.master.scenarios) > known:
+                return found.x
+        return None if found.termination is Termination.OPTIMAL else found.x
 
     @property
     def best(self) -> tuple[Array, Variant]:
@@ -140,7 +125,12 @@ class Safest:
         trial.seek_worst(enough, INF if patient else seconds)
         checked = checked_value(trial.ceiling, self._yardstick(trial))
         self.certificate.add(replace(checked, settled=trial.settled))
-        self._add_scenario(trial.worst.predictions)
+        excess = trial.value(trial.worst) - floor
+        if (
+            excess > checked.yardstick.allowed(call.settings.rel_gap) / 10
+            or not self.master.scenarios
+        ):
+            self.master.add(trial.worst.predictions)
         self._watch()
         return trial
 
@@ -149,41 +139,31 @@ class Safest:
         point = replace(trial.worst, decision=Decision(value, value, trial.worst.decision.x))
         return yardstick(self._evaluator, Goal.robust(self._slack), point)
 
-    def _add_scenario(self, y: Array) -> None:
-        room = TIE * np.abs(y - self._evaluator.nominal.predictions).max()
-        if all(np.abs(y - old).max() > room for old in self.scenarios):
-            self.scenarios.append(y)
+    def _at_the_fit(self, x: Array) -> Result:
+        """With one good model the question is the plain solve, and has that solve's proof."""
+        nominal, trial = self._evaluator.nominal, self._trial(x)
+        goal = Goal.trade_off(OPTIMISTIC, 0.0)
+        if (solved := verify(self._evaluator, goal, Candidate(nominal.z))) is None:
+            raise self._evaluator.pool.rejected[nominal]
+        trial.ceiling, measure = (
+            nominal.value,
+            yardstick(self._evaluator, Goal.robust(0.0), nominal),
+        )
+        self.certificate.add(checked_value(nominal.value, measure))
+        if solved.settled:
+            self._prove(Bound(nominal.value, "sequential", "highs"))
+        return self._result()
 
-    def _solve_master(self) -> tuple[Array, bool] | None:
-        """The master's plan, and whether it is proved best for the master."""
-        call, policy, program = self._call, self._policy, self.master()
-        allowed = self._yardstick(self.best[1]).allowed(call.settings.rel_gap)
-        gap = max(allowed, TIE * program.objective_unit) / program.objective_unit
-        with call.settings.clock.share(0.8 * call.settings.seconds_left):
-            found = solve(program, replace(call.settings, rel_gap=gap))
-        if found.termination is Termination.INFEASIBLE and self.best[1].ceiling == INF:
-            rows = conflict(
-                extensive(policy, self._recourse, self.scenarios), np.zeros(0), call.settings
-            )
-            raise InfeasibleError(
-                "No one first stage has a feasible recourse under every good model. These cannot "
-                f"all hold: {rows}. Let one be broken at a cost, name more variables in "
-                "`recourse`, or lower the slack."
-            )
-        if found.termination is Termination.UNBOUNDED:
-            known = len(self.scenarios)
-            self._add_scenario(self._evaluator.nominal.predictions)  # at which V is finite
-            return self._solve_master() if len(self.scenarios) > known else None
-        self._prove(Bound(found.bound, NAME, found.solver, coarse=policy.is_integer))
-        if found.x is None:
-            return None
-        x, first = np.zeros(len(policy.cost)), ~self._recourse
-        x[first] = found.x[: first.sum()]
-        return self._rounded(x), found.termination is Termination.OPTIMAL
+    def _back_off(self, x: Array) -> None:
+        """A continuous plan is best where it has no room to spare, and there it is hard to prove.
 
-    def _rounded(self, x: Array) -> Array:
-        whole = np.where(self._policy.integer, np.round(x), x)
-        return np.asarray(np.clip(whole, self._policy.lower, self._policy.upper) + 0.0)
+        So try the plans that are best against the same models, each taken a little further out.
+        """
+        for margin in _MARGINS:
+            if (plan := self.master.with_margin(x, margin, self.best[1].ceiling)) is not None:
+                trial = self._try(plan)
+                if self._closed or trial is not self.best[1] or trial.ceiling == INF:
+                    return
 
     def _start_static(self) -> None:
         """If only costs are predicted, a continuous recourse gains nothing by waiting (minimax)."""
@@ -198,42 +178,18 @@ class Safest:
                 assert run.point.decision.x is not None
                 self._try(run.point.decision.x, patient=True)
                 for y in self._evaluator.pool.costly_models:
-                    self._add_scenario(y)
+                    self.master.add(y)
 
     def _start_from_rule(self, x: Array) -> None:
-        """With the integers of `x`, the plan whose recourse follows the best affine rule."""
-        policy, space, settings = self._policy, self._evaluator.space, self._call.settings
-        trial = self._trial(x)
-        near = trial.worst if trial.worst.finite else trial.evaluator.nominal
-        start = x if near.decision.x is None else near.decision.x
-        integers = np.where(policy.integer, start, np.nan)
-        lp = pinned(policy, integers)
-        continuous = ~self._recourse & (lp.lower < lp.upper)
-        if not continuous.any() or space.links or lp.cell in (Cell.MATRIX, Cell.OBJECTIVE):
-            return
-        shape = ellipsoid(space, self._slack, settings)
-        if shape is None or integers.tobytes() in self._seeded:
-            return
-        self._seeded.add(integers.tobytes())
-        recourse = Recourse.of(
-            lp, space.predictions(shape.centre), space.design @ shape.axes, start
-        )
-        moving, centre = np.append(self._recourse[recourse.columns], False), 0 * shape.centre
+        trial, settings = self._trial(x), self._call.settings
+        near = (trial.worst if trial.worst.finite else trial.evaluator.nominal).decision.x
         with settings.clock.share(settings.seconds_left / 4), suppress(SolverError):
-            rule = pointed_rule(
-                with_worst_cost(recourse), Slice.whole(len(centre)), moving, centre, settings
-            )
-            if rule is None or settings.expired:
-                return
-            x = start.copy()
-            x[recourse.columns] = recourse.start + recourse.steps * rule.level[:-1]
-            trial = self._try(self._rounded(x))
-            for u in rule.binding[:_MOST_SEEDS]:
-                point = trial.evaluator.evaluate_within(
-                    shape.at(u / np.linalg.norm(u)), self._slack
-                )
-                if is_good(self._evaluator, Goal.robust(self._slack), point):
-                    self._add_scenario(point.predictions)
+            if found := self.master.from_rule(x if near is None else near, self._slack):
+                trial = self._try(found[0])
+                for z in found[1]:
+                    point = trial.evaluator.evaluate_within(z, self._slack)
+                    if is_good(self._evaluator, Goal.robust(self._slack), point):
+                        self.master.add(point.predictions)
 
     def _result(self) -> Result:
         (plan, trial), shown = self.best, self._evaluator.instance.shown
