@@ -64,8 +64,8 @@ def test_a_misspelt_option_is_refused(solver):
 )
 def test_a_solver_stopped_by_its_own_option_is_never_called_optimal(solver, options, cell):
     problem = cases.problem(cell)
+    method = "kkt" if cell == "both" else None  # else a rule's bound is a proof of its own
     with pytest.warns(oc.OpCostWarning, match="stopped before a proof"):
-        method = "kkt" if cell == "both" else None  # else a rule's bound is a proof of its own
         result = problem.solve(
             "pessimistic", 3, solver=solver, solver_options=options, method=method
         )
