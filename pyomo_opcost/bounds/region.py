@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from pyomo_opcost.arrays import INF
+from pyomo_opcost.bounds.domain import has_domain, within_domain
 from pyomo_opcost.bounds.growth import growth_bounds
 from pyomo_opcost.bounds.runaway import refuse_free_directions, refuse_rays, runs_away
 from pyomo_opcost.errors import UnsupportedModelError
@@ -29,6 +30,7 @@ from pyomo_opcost.tolerances import CLEARANCE, SOLVER_NOISE
 
 _SLACK = 1 + CLEARANCE  # keeps the incumbent well inside its own region
 _FARTHEST_LEVEL = 1e12  # of the loss
+_LINEAR_LEVEL, _NO_GAIN = 1e3, 0.98  # so far out, a loss that has stopped gaining never will
 _ROUGH_GAP = 1e-2
 
 
@@ -104,6 +106,8 @@ def derive_region(
     region = region_at(evaluator, goal.side, goal.max_rise)
     if not goal.is_extreme:
         grown = _outgrown_level(evaluator, goal, incumbent, region, steepest_fall)
+        if grown == INF and region.least_value == -INF and has_domain(evaluator):
+            grown = _outgrown_level(evaluator, goal, incumbent, region, None, feasible=True)
         for _ in range(20 if evaluator.space.is_quadratic else 3):
             tighter = min(grown, max(score - goal.value_weight * region.least_value, 0.0) * _SLACK)
             if not tighter < 0.9 * region.level or evaluator.settings.expired:
@@ -120,8 +124,13 @@ def _outgrown_level(
     incumbent: Point,
     whole: Region,
     steepest_fall: Callable[[float], float] | None,
+    *,
+    feasible: bool = False,
 ) -> float:
-    """A level beyond which the loss outgrows anything the policy can gain, or ∞."""
+    """A level beyond which the loss outgrows anything the policy can gain, or ∞.
+
+    With `feasible` it leaves out the models that have no policy, which is slower.
+    """
     space, c1 = evaluator.space, goal.value_weight
     if not space.convex or (whole.least_value > -INF and not space.is_quadratic):
         return INF
@@ -132,6 +141,7 @@ def _outgrown_level(
     stride, best_ratio = 1.3 if space.is_quadratic else 4.0, INF
     for _ in range(60):
         region = Region(*enclose(space, level, evaluator.settings))
+        region = within_domain(evaluator, region, level) if feasible else region
         needs = [c1 * g.fall(region, level) + max(score - c1 * g.base, 0.0) for g in bounds]
         need = min(needs, default=INF)
         if level < need < INF and need / level > 0.8 * best_ratio and steepest_fall is not None:
@@ -139,6 +149,8 @@ def _outgrown_level(
         if need <= level:
             return level * _SLACK
         if need == INF or level > _FARTHEST_LEVEL * space.loss_size or evaluator.settings.expired:
+            break
+        if level > _LINEAR_LEVEL * space.loss_size and need / level > _NO_GAIN * best_ratio:
             break
         best_ratio = min(best_ratio, need / level)
         level = float(np.clip(stride * need, 1.5 * level, 100 * level))

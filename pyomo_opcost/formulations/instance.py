@@ -63,7 +63,8 @@ class Instance:
         space, plain = self.space, np.ones(len(self.space.origin), bool)
         for place, _ in space.links:
             plain[place] = False
-        forecast, spread = space.predictions(np.zeros(space.size)), space.spread * space.steepness()
+        box = space.linked(Box(-space.spread, space.spread))
+        forecast, spread = space.predictions(np.zeros(space.size)), (box.high - box.low) / 2
         policy = for_forecast(self.policy, forecast, spread, plain)
         return self if policy is self.policy else replace(self, policy=policy)
 

@@ -14,7 +14,8 @@ from pyomo_opcost.certificate import Bound
 from pyomo_opcost.formulations import JOINT, Goal, Structure
 from pyomo_opcost.methods.direct import solve_directly
 from pyomo_opcost.policy import Cell
-from pyomo_opcost.search.method import Effort, Method, Search, Step
+from pyomo_opcost.search.method import Declined, Effort, Method, Search, Step
+from pyomo_opcost.solvers import SolverChoiceError
 
 
 class OuterApproximation(Method):
@@ -24,9 +25,10 @@ class OuterApproximation(Method):
     def declines(self, structure: Structure, goal: Goal) -> str | None:
         if goal.committed or not JOINT.accepts(structure, goal.side):
             return "it is for the optimistic side"
-        stepped = structure.integer and structure.cell is Cell.RHS
+        stepped = structure.integer and structure.cell is not Cell.OBJECTIVE
+        stepped &= not (structure.priced or structure.scales_continuous)
         if not (stepped and structure.ellipsoid and not structure.linked):
-            return "it needs squared loss, and an integer policy with predicted right-hand sides"
+            return "it needs squared loss, and an integer policy with predictions in its rows"
         return None
 
     def effort(self, structure: Structure, goal: Goal) -> Effort:
@@ -37,5 +39,9 @@ class OuterApproximation(Method):
             on_highs = replace(search, settings=replace(search.settings, solver="highs"))
             # It needs no bounds, but HiGHS's cuts are far stronger with them.
             region = None if search.incumbent is None else proved_region(search)
-            outcome = solve_directly(on_highs, JOINT, region)
+            try:
+                outcome = solve_directly(on_highs, JOINT, region)
+            except SolverChoiceError:
+                yield Declined("A prediction multiplies an integer that is not binary.")
+                return
             yield Bound(outcome.bound, self.name, outcome.solver, coarse=True)

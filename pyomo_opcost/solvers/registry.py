@@ -17,6 +17,7 @@ from pyomo_opcost.solvers.far import solve_near
 from pyomo_opcost.solvers.floor import solve_above_floor
 from pyomo_opcost.solvers.newton import solve_by_newton
 from pyomo_opcost.solvers.polish import polish
+from pyomo_opcost.solvers.products import linearised
 from pyomo_opcost.solvers.pyomo_solver import pyomo_solver
 from pyomo_opcost.solvers.scip import SCIP
 from pyomo_opcost.solvers.tangents import HIGHS
@@ -48,6 +49,7 @@ def choose_solver(features: Set[Feature], name: str | None = None) -> Solver:
 def solve(program: Program, settings: Settings, start: Array | None = None) -> Solution:
     """The point and the bound come back in the program's own units. `start` can save time."""
     form = StandardForm.of(program)
+    form = linearised(form) if settings.solver == HIGHS.name else form
     features = form.features()
     solver = choose_solver(features, settings.solver)
     automatic, settings = settings.solver is None, replace(settings, solver=solver.name)
@@ -76,7 +78,7 @@ def solve(program: Program, settings: Settings, start: Array | None = None) -> S
         found = Solution(Termination.STOPPED, found.x)
     return Solution(
         found.termination,
-        None if found.x is None else found.x * form.unit,
+        None if found.x is None else (found.x * form.unit)[: program.size],
         form.offset + form.objective_unit * found.bound,
         solver.name,
     )

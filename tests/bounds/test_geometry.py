@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.optimize import brentq
 from scipy.spatial import ConvexHull
 
 from pyomo_opcost.analysis.call import Call
@@ -10,6 +11,8 @@ from pyomo_opcost.bounds.meridian import Meridian
 from pyomo_opcost.bounds.outline import Penalty, outline
 from pyomo_opcost.formulations import Goal
 from pyomo_opcost.regression.links import LINKS
+from pyomo_opcost.regression.sets.support import enclose
+from pyomo_opcost.solvers import Settings
 from tests.conformance.grid import case_for
 
 
@@ -50,6 +53,17 @@ def test_a_link_stays_within_its_band(name):
     misses = np.abs(LINKS[name].value(f) - offset - slope * f).max(axis=0)
     assert np.all(misses <= error + 1e-10)
     assert misses == pytest.approx(error, rel=1e-3, abs=1e-10)
+
+
+@pytest.mark.parametrize("level", [0.01, 2.0, 30.0])
+@pytest.mark.parametrize("loss", ["huber", "logistic", "exponential"])
+def test_the_box_touches_the_good_models_on_every_side(loss, level):
+    space = Call(case_for("knapsack", loss, 1, rows=40).problem._declaration, {}).evaluator.space
+    box, angles = enclose(space, level, Settings())[0], np.linspace(0, 2 * np.pi, 200)
+    rays = np.column_stack([np.cos(angles), np.sin(angles)])
+    rim = [r * brentq(lambda t, r=r: space.rise(t * r) - level, 0, 60) for r in rays]
+    assert np.all((box.low <= rim) & (rim <= box.high))
+    assert np.ptp(rim, axis=0) == pytest.approx(box.high - box.low, rel=2e-3)
 
 
 @pytest.mark.parametrize("options", [{}, {"ridge": 1.0}, {"lasso": 1.0}, {"radius": 0.5}], ids=str)

@@ -151,3 +151,13 @@ def test_small_warehouses_against_every_plan_around_the_circle(seed):
     assert ends.high >= max(values) - 1e-6
     assert ends.pessimistic.policy_value >= max(values) - 1e-6
     assert value(ends.pessimistic.predictions["demand"]) == pytest.approx(ends.high, rel=1e-6)
+
+
+@pytest.mark.parametrize("sense", [1, -1])
+def test_a_big_m_from_the_forecast_stays_on_highs(sense):
+    m = textbook.fixed_charge(sense=sense)
+    m.room.set_value(m.x <= 2 * m.d * m.on)
+    ends = textbook.declare(m).cost_range(loss_slack=2)
+    assert (ends.low, ends.high) == pytest.approx((sense * 25.5 - REACH, sense * 25.5 + REACH))
+    alone = textbook.declare(m).solve("optimistic", 1, method="outer_approximation")
+    assert (alone.solver, alone.policy_value) == ("highs", pytest.approx(sense * 24.95))

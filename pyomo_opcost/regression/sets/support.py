@@ -8,6 +8,7 @@ from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.program import Program, dot
 from pyomo_opcost.regression.fitting import Fitting
 from pyomo_opcost.regression.losses.bounded import BoundedLoss
+from pyomo_opcost.regression.sets.smooth import smooth_support
 from pyomo_opcost.regression.space import Box, Space
 from pyomo_opcost.solvers import Settings, solve
 from pyomo_opcost.tolerances import CLEARANCE
@@ -96,6 +97,8 @@ def _closed_form(fitting: Fitting, rows: Array, level: float) -> Array:
 def _solved(fitting: Fitting, rows: Array, level: float, settings: Settings) -> Array:
     """Each bound from the dual side of its own problem."""
     level = max(level, _THINNEST * fitting.loss_size)
+    if (quick := smooth_support(fitting, rows, level, settings)) is not None:
+        return quick
     unit = level**0.5
     unit *= max(1.0, (level / fitting.loss_size) ** 0.5)  # far out, these losses grow linearly
     program = Program()
