@@ -25,6 +25,8 @@ from pyomo_opcost.policy.variants import relaxed, with_integers_fixed
 from pyomo_opcost.search.method import Effort, Method, Search, Step
 from pyomo_opcost.tolerances import WHOLE
 
+_FEW_ROWS = 100
+
 
 class AffineRuleBound(Method):
     name = "affine_rule"
@@ -84,4 +86,7 @@ def first_basis(recourse: Recourse, solutions: list[tuple[Array, Array]]) -> Bas
     """The variables that differ between the solutions, and the rows that one of them binds."""
     steps = np.array([recourse.step_to(x) for _, x in solutions])
     slacks = [recourse.slack(step, u) for step, (u, _) in zip(steps, solutions, strict=True)]
-    return Basis(np.ptp(steps, axis=0) > WHOLE, np.min(slacks, axis=0) <= WHOLE)
+    binds = np.min(slacks, axis=0) <= WHOLE
+    # A row left out may cost a round, which is dearer than a few rows more.
+    few = np.sum(~binds & ~recourse.equal & (recourse.owner < 0)) <= _FEW_ROWS
+    return Basis(np.ptp(steps, axis=0) > WHOLE, binds | few)
