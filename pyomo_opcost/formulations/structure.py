@@ -24,8 +24,8 @@ class Structure:
     """Whether the good models form a convex set."""
     ellipsoid: bool
     """Whether they form an ellipsoid, apart from any balls."""
-    keeps_rows: bool
-    """Whether some loss needs its training rows, and not just their factor."""
+    kept_rows: int
+    """How many training rows the losses need, rather than just their factor."""
     linked: bool
     coefficients: int
     predictions: int
@@ -41,7 +41,7 @@ class Structure:
             scales_continuous=not policy.integer[policy.cross.column].all(),
             convex_set=space.convex,
             ellipsoid=space.is_quadratic,
-            keeps_rows=any(f.spec.training.rows is not None for f in space.fittings),
+            kept_rows=sum(len(r.y) for f in space.fittings if (r := f.spec.training.rows)),
             linked=bool(space.links),
             coefficients=space.size,
             predictions=len(space.origin),

@@ -29,6 +29,7 @@ from pyomo_opcost.tolerances import GAP
 
 _MOST_PREDICTIONS = 200  # bounding the exposure to each takes two LPs
 _MOST_COORDINATES = 30
+_FEW_ROWS = 50
 _PROGRESS = 0.9
 _CLEARANCE = 1e-7  # of the objective's unit, which keeps the incumbent clear of solvers' tolerances
 _COARSENESS = 100  # a side of the box needs fewer digits than an optimum
@@ -44,7 +45,7 @@ class Contraction(Method):
             return "the problem is convex already"
         if not (structure.has_pieces and structure.convex_set):
             return "its relaxations would not be convex"
-        if not (structure.linked or structure.keeps_rows):
+        if not (structure.linked or structure.kept_rows > _FEW_ROWS):
             return "nothing here slows the global solver"
         few = structure.is_upper_envelope(goal.side) or structure.predictions <= _MOST_PREDICTIONS
         return None if few and structure.coefficients <= _MOST_COORDINATES else "it is too large"

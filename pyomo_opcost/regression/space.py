@@ -15,7 +15,6 @@ from pyomo_opcost.errors import listing
 from pyomo_opcost.program import Expr, Feature, Label, Program, StandardForm, constant, dot
 from pyomo_opcost.regression.fitting import Fitting, Quadratic, held_still
 from pyomo_opcost.regression.links import Link
-from pyomo_opcost.regression.whitening import Frame
 from pyomo_opcost.tolerances import CANCELLED, ROUNDING
 
 
@@ -66,7 +65,7 @@ class Space:
             frame = self.fittings[forecast.source].frame
             rows, part = frame.anchored(forecast.rows), self.parts[forecast.source]
             self.origin[place] = rows @ frame.point + forecast.offset
-            self.design[place, part] = _design(forecast.rows, frame)
+            self.design[place, part] = _design(forecast.rows, self.fittings[forecast.source])
             self._terms[place] = np.abs(rows) @ np.abs(frame.point)
             self._term_slopes[place, part] = np.abs(rows) @ np.abs(frame.axes)
             fitting = self.fittings[forecast.source]
@@ -89,7 +88,7 @@ class Space:
         moves = np.zeros(len(flat), bool)
         for forecast, place in zip(self.forecasts, self._places, strict=True):
             if forecast.source == source:
-                moves |= _design(forecast.rows[used[place]], fitting.frame).any(axis=0)
+                moves |= _design(forecast.rows[used[place]], fitting).any(axis=0)
         return fitting.restricted(~flat | moves)
 
     @cached_property
@@ -285,10 +284,15 @@ def _slices(sizes: Sequence[int]) -> list[slice]:
     return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
-def _design(rows: Array, frame: Frame) -> Array:
-    """The rows' slopes in z, with exact zeros where the terms cancel to rounding."""
+def _design(rows: Array, fitting: Fitting) -> Array:
+    """The rows' slopes in z, with exact zeros where the terms cancel to rounding.
+
+    A flat direction is only as exact as the training columns from which it came.
+    """
+    frame = fitting.frame
     anchored, sizes = frame.anchored(rows), np.abs(frame.axes)
-    rounding = CANCELLED * (np.abs(anchored) @ sizes) * frame.flat
-    rounding += ROUNDING * (np.where(frame.flat, np.abs(rows) @ sizes, np.abs(anchored) @ sizes))
+    usual = np.append(fitting.spec.training.factor.deviations()[:-1], 0.0)
+    flat = (CANCELLED * (np.abs(anchored) + usual) + ROUNDING * np.abs(rows)) @ sizes
+    rounding = np.where(frame.flat, flat, ROUNDING * np.abs(anchored) @ sizes)
     product = anchored @ frame.axes
     return np.where(np.abs(product) > rounding, product, 0.0)

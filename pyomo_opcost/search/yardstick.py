@@ -21,6 +21,8 @@ from pyomo_opcost.tolerances import (
     SOLVER_RESOLUTION,
 )
 
+_ONE_ULP = float(np.finfo(float).eps) / ROUNDING
+
 
 def yardstick(evaluator: Evaluator, goal: Goal, point: Point) -> Yardstick:
     if not point.finite:
@@ -38,6 +40,8 @@ def yardstick(evaluator: Evaluator, goal: Goal, point: Point) -> Yardstick:
     stake = max(size, price * evaluator.policy.small_term * _relative_move(evaluator, goal, flat))
     floor = rounding + min(SOLVER_NOISE * price * terms, FORGIVEN * stake)
     floor += goal.loss_weight * SOLVER_NOISE * space.loss_terms
+    if not space.is_quadratic:  # the rise is then a sum over rows, each rounded
+        floor += goal.loss_weight * _ONE_ULP * space.loss_rounding(point.z)
     return Yardstick(size, floor, stake, rounding, SOLVER_RESOLUTION * price * terms)
 
 

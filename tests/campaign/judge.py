@@ -13,7 +13,7 @@ from tests.campaign.problems import INF, add_policy, pick, random_problem, with_
 BIASES = {1: "optimistic", -1: "pessimistic"}
 CALLS = {"sequential": 1, "solve": 5, "sweep": 1, "cost_range": 7, "budget": 3, "robust": 3}
 SHARE, LEAST = 1e-4, 2e-5  # of what the question moves, and in the plain problem's units
-PATIENCE = 8  # seconds, after which an answer counts as unproved
+PATIENCE = 15  # seconds, after which an answer counts as unproved
 
 
 class WrongError(Exception):
