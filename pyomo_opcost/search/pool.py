@@ -83,10 +83,16 @@ class Pool:
         """The numbers of the known pieces that tie for V, relative to the size of its terms."""
         values = self.piece_values(predictions)
         best = values.min() if self._instance.policy.cell is Cell.OBJECTIVE else values.max()
-        sizes = np.abs(predictions - self._instance.policy.units.centre)
+        policy = self._instance.policy
+        sizes, level = (
+            np.abs(predictions - policy.units.centre),
+            policy.offset_slope @ policy.units.centres,
+        )
         sizes += ROUNDING / tolerance * np.abs(predictions)
         terms = np.array([np.abs(piece.gradient) @ sizes for piece in self.pieces])
-        return np.flatnonzero(np.abs(values - best) <= tolerance * (terms + abs(best))).tolist()
+        return np.flatnonzero(
+            np.abs(values - best) <= tolerance * (terms + abs(best - level))
+        ).tolist()
 
 
 def key_of(z: Array) -> bytes:

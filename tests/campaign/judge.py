@@ -103,7 +103,7 @@ class Trial:
         require(not np.any(answer.x[: plain.policy.whole] % 1), "not whole", *answer.x)
         cost, least = (
             u @ plain.policy.cost @ v,
-            plain.value(theta, -1e-6 * bool(self.user.y_shift))[0],
+            plain.value(theta, -1e-6 if self.user.y_shift else 1e-10)[0],
         )
         require(abs(cost - answer.value) <= room, "costs otherwise", cost, answer.value)
         require(answer.value <= least + room or not answer.proved, "not best", answer.value, least)
@@ -114,9 +114,7 @@ class Trial:
 
     def without_a_policy(self):
         """A best fit among several may leave no policy."""
-        values = self.plain.value(
-            self.oracle.good_models(1e-9), -1e-7 * (not self.plain.policy.equal.any())
-        )
+        values = self.plain.value(self.oracle.good_models(1e-9), -1e-6)
         return np.isinf(values).any()
 
     def sequential(self):
@@ -170,9 +168,7 @@ class Trial:
             rise = self.rise(answer)
             require(rise <= self.slack + self.room(self.slack) / 10, "not a good model", rise)
             if answer.value == INF:
-                nearly = self.plain.value(
-                    answer.theta[None], -1e-7 * (not self.plain.policy.equal.any())
-                )[0]
+                nearly = self.plain.value(answer.theta[None], -1e-6)[0]
                 require(nearly == INF, "has a policy", nearly)
                 continue
             self.attained(answer)

@@ -91,9 +91,18 @@ class Policy:
         return np.array(list(combinations(np.flatnonzero(moving), self.size - self.whole)), int)
 
     def value(self, predictions, room=1e-10):
-        """V at each row of predictions, by listing every whole point and every basis."""
+        """V at each row of predictions, by listing every whole point and every basis.
+
+        A row may be broken by `room`. If that is negative, each inequality must hold by so much.
+        """
         v = with_ones(predictions)
         sides = np.einsum("ijk,nk->nij", self.sides, v)
+        if room < 0:
+            plain = np.flatnonzero(~self.equal)
+            bounds = np.arange(len(self.rows), len(self.sides) - self.equal.sum())
+            continuous = bounds[self.sides[bounds, self.whole : -1].any(axis=(1, 2))]
+            sides[:, np.append(plain, continuous), -1] += room
+            room = 1e-10
         plans = np.array(
             list(product(*(range(int(c) + 1) for c in self.upper[: self.whole]))), float
         )
