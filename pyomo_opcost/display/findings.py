@@ -1,0 +1,77 @@
+"""What a report is written from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import pandas as pd
+
+from pyomo_opcost.results import CostRange, Result
+
+
+class Draws(Protocol):
+    """A Simulation."""
+
+    values: pd.Series[float]
+    decisions: pd.DataFrame
+    notes: tuple[str, ...]
+
+    @property
+    def infeasible(self) -> float: ...
+
+    def quantile(self, q: Any) -> Any: ...
+
+
+@dataclass
+class Findings:
+    """A part is None if it has no answer, and `gaps` then says why, under the part's name."""
+
+    level: float
+    sense: int
+    """1 for a cost, and −1 for a value to maximise."""
+    best: Result
+    plan: pd.DataFrame
+    """By (`variable`, `index`), the decisions taken in advance: `plan`, `best`, and `safer`."""
+    given: bool
+    """Whether the plan is the user's own, and not the best at the forecast."""
+    rigid: bool
+    """Whether constraints hold predictions, and yet no variable may adapt to them."""
+    value: float | None = None
+    """The plan's, at the forecast."""
+    optimum: CostRange | None = None
+    own: CostRange | None = None
+    """The interval of a given plan."""
+    worst: CostRange | None = None
+    """The plan's range over the confidence region."""
+    outcomes: Draws | None = None
+    noisy: bool = True
+    decisions: Draws | None = None
+    drivers: pd.DataFrame | None = None
+    regret: Result | None = None
+    safer: Result | None = None
+    safer_value: float | None = None
+    gaps: dict[str, str] = field(default_factory=dict)
+    unfinished: list[str] = field(default_factory=list)
+    """The parts that time or a solver cut short, whether or not they have an answer."""
+    notes: list[str] = field(default_factory=list)
+    interrupted: bool = False
+
+    @property
+    def waits(self) -> bool:
+        """Whether `outcomes` are those of a plan chosen anew for each draw."""
+        return self.plan.empty or (self.rigid and not self.given)
+
+
+PARTS = {
+    "value": "The plan at the forecast",
+    "optimum": "Error bar of the best plan",
+    "own": "Error bar of this plan",
+    "drivers": "What drives the risk",
+    "outcomes": "Outcomes",
+    "worst": "This plan's worst case",
+    "safer": "The safer plan",
+    "safer_value": "The safer plan at the forecast",
+    "regret": "Most that another plan could gain",
+    "decisions": "Firm and shaky decisions",
+}
