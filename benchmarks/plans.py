@@ -5,12 +5,13 @@ RSOME's affine rules answer the first two from above. It has no regret.
 
 import tempfile
 import warnings
-from contextlib import redirect_stdout
 from dataclasses import dataclass
-from io import StringIO
+from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
+import ecos
 import numpy as np
 import pyscipopt
 import rsome
@@ -81,7 +82,7 @@ def affine_rule(case: Case, plan: oc.Result | None) -> float:
     model.st(body(equal) == policy.row_upper[equal], body(~equal) <= policy.row_upper[~equal])
     model.st(rule >= 0)
     if plan is not None:
-        with redirect_stdout(StringIO()):
+        with patch("ecos.solve", partial(ecos.solve, verbose=False)):  # RSOME has no such option
             model.solve(eco_solver, display=False)
         return model.get() if model.optimal() else np.inf
     with tempfile.TemporaryDirectory() as folder:

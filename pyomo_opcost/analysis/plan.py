@@ -73,6 +73,8 @@ def read_plan(policy: Policy, plan: Any, recourse: Mask | None) -> Array:
         if not plan.policy:
             raise DataError("That Result has no feasible policy, so it is no plan.")
         first = np.ones(len(policy.columns), bool) if recourse is None else ~recourse
+        if not first.any():
+            raise DataError("Every variable is in `recourse`, so a Result has no first stage.")
         x = np.where(first, _values(policy, plan.policy), np.nan)
         if (lacking := np.flatnonzero(first & np.isnan(x))).size:
             raise DataError(

@@ -1,6 +1,9 @@
 """The two-stage robust plan, against every first stage over a fine grid of good models."""
 
+import pickle
+
 import numpy as np
+import pandas as pd
 import pyomo.environ as pyo
 import pytest
 
@@ -148,3 +151,33 @@ def test_ctrl_c_keeps_the_answer_so_far(call):
     assert caught.value.result.status == "time_limit"
     with pytest.raises(oc.DataError, match="method='cuts' does not fit"):
         getattr(problem, call)(*plan, loss_slack=SLACK, method="cuts")
+
+
+def test_with_no_first_stage_left_it_is_the_pessimistic_end():
+    problem = Depots().problem()
+    for each in (
+        Depots().problem(recourse=["rent", "own", "sent"]),
+        problem.with_plan(problem.solve()),
+    ):
+        result = pickle.loads(pickle.dumps(each.robust(loss_slack=100)))
+        assert result.status == "optimal"
+        assert result.policy_value == pytest.approx(each.cost_range(loss_slack=100).high)
+
+
+def test_the_answers_are_in_the_users_units_whatever_the_source():
+    """An Estimate with the same ellipsoid, in a model whose costs are a billion times as large."""
+    demands = good_forecasts(rings=1)
+    rim = demands[len(demands) // 2 :]
+    estimate = oc.Estimate(pd.Series(demands[0], TOWNS), 2 * np.cov(rim.T, bias=True))
+
+    def dear(demand):
+        m = Depots()(demand)
+        m.cost.expr = 1e9 * m.cost.expr
+        return m
+
+    plain = Depots().problem()
+    problem = oc.Problem(dear, oc.Prediction("demand", estimate), recourse=["own", "sent"])
+    plan = plain.robust(loss_slack=SLACK)
+    assert problem.robust(loss_slack=1).policy_value == pytest.approx(1e9 * plan.policy_value)
+    expected = plain.regret(plan, loss_slack=SLACK).objective
+    assert problem.regret(plan, loss_slack=1).objective == pytest.approx(1e9 * expected, rel=1e-5)

@@ -22,8 +22,6 @@ from pyomo_opcost.search.verify import checked_value, verify
 from pyomo_opcost.search.yardstick import yardstick
 
 NAME = "rivals"
-
-
 _MEANING = (
     "`objective` is the most that the plan loses against the best policy for the same model, with "
     "no noise of the day. The policy shown is that rival."
@@ -97,7 +95,7 @@ class Record:
         verdict = self.certificate.verdict(self._call.settings.rel_gap)
         assert self.certificate.incumbent is not None
         noise = self.certificate.incumbent.yardstick.floor
-        none = verdict.status is Status.OPTIMAL and -verdict.bound <= noise
+        none = verdict.status is Status.OPTIMAL and not own.conflicts and -verdict.bound <= noise
         if self.most == INF:
             own.worst = rival
             with suppress(OutOfTimeError):

@@ -145,10 +145,8 @@ class Safest:
         goal = Goal.trade_off(OPTIMISTIC, 0.0)
         if (solved := verify(self._evaluator, goal, Candidate(nominal.z))) is None:
             raise self._evaluator.pool.rejected[nominal]
-        trial.ceiling, measure = (
-            nominal.value,
-            yardstick(self._evaluator, Goal.robust(0.0), nominal),
-        )
+        trial.ceiling = nominal.value
+        measure = yardstick(self._evaluator, Goal.robust(0.0), nominal)
         self.certificate.add(checked_value(nominal.value, measure))
         if solved.settled:
             self._prove(Bound(nominal.value, "sequential", "highs"))

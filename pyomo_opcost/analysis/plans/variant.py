@@ -13,7 +13,7 @@ from pyomo_opcost.analysis.call import Call
 from pyomo_opcost.analysis.report import Unproved, _by_component
 from pyomo_opcost.analysis.standard_errors import outside_the_data
 from pyomo_opcost.arrays import INF, Array
-from pyomo_opcost.certificate import Cause, Certificate, Verdict
+from pyomo_opcost.certificate import Cause, Certificate, Status, Verdict
 from pyomo_opcost.engine import Run, advance_all, choices
 from pyomo_opcost.errors import DataError, listing
 from pyomo_opcost.formulations import PESSIMISTIC, Goal, Instance
@@ -28,6 +28,7 @@ from pyomo_opcost.search.pool import Point
 from pyomo_opcost.search.verify import verify
 from pyomo_opcost.search.yardstick import best
 from pyomo_opcost.solvers import choose_solver
+from pyomo_opcost.tolerances import CONFLICT, GAP
 
 _GAP_SHARE = 0.25  # of the call's gap, which other errors share
 
@@ -69,6 +70,8 @@ class Variant:
             run = self.end(PESSIMISTIC, enough, seconds)
             if (found := run.certificate.incumbent) is not None:
                 self.worst, self.settled = found.point, found.settled
+                if self.value(self.worst) > self.ceiling + CONFLICT * found.yardstick.allowed(GAP):
+                    self.conflicts.append("an earlier search of this plan")
                 ceiling = min(self.ceiling, self.constant - run.verdict.bound)
                 self.ceiling = max(ceiling, self.value(self.worst))
         if self.worst.value == INF:
@@ -137,7 +140,7 @@ def result_at(
         objective=shown(found.score),
         bound=shown(verdict.bound),
         gap=verdict.gap if found.score < INF else INF,
-        status=verdict.status,
+        status=Status.FEASIBLE if conflicts else verdict.status,
         solver=(source.solver if source else None) or "highs",
         seconds=time.monotonic() - call.started,
         notes=tuple(dict.fromkeys(filter(None, [*notes, *caveats]))),
