@@ -18,7 +18,7 @@ from pyomo_opcost.analysis.call import Call
 from pyomo_opcost.analysis.draws import draw
 from pyomo_opcost.analysis.standard_errors import samplings
 
-SEED = 31
+SEED = 32
 
 
 def _family(family, size):

@@ -16,12 +16,13 @@ from pyomo_opcost.analysis.basis import Bases
 from pyomo_opcost.analysis.call import Call
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.clock import Clock
-from pyomo_opcost.policy import Cell, Policy, PolicySolver
+from pyomo_opcost.policy import Cell, Decision, Policy, PolicySolver
 from pyomo_opcost.policy.solver import OutOfTimeError
-from pyomo_opcost.solvers import Settings
-from pyomo_opcost.tolerances import SOLVER_NOISE
+from pyomo_opcost.solvers import Settings, Termination
+from pyomo_opcost.tolerances import SOLVER_NOISE, SOLVER_RESOLUTION
 
 _FEWEST, _MOST, _MOST_ENTRIES = 10, 250, 2_000_000  # draws in a batch, and numbers in its policies
+_WORTH_A_TRY = 4  # draws that a basis must settle, as trying it costs about so many solves
 # A draw starts from a plan that is nearly best, so the time should go into the proof.
 _WARM = {
     "mip_allow_restart": False,
@@ -115,7 +116,8 @@ def _solve(
                 continue
             if settings.expired:
                 break
-            found = solver.solve(drawn, settings, start)
+            found = _quickly(solver, drawn, settings) if bases else None
+            found = found or solver.solve(drawn, settings, start)
             if found.x is not None:
                 size = abs(found.value) + policy.units.value
                 if found.value - found.bound > (settings.rel_gap + SOLVER_NOISE) * size:
@@ -136,7 +138,26 @@ def _solve(
             )
             policies[rest] = moved
             # Where each draw has its own basis, trying is a waste, so try ever less often.
-            wait = patience = 1 if len(rest) > 1 else 2 * patience
+            wait = patience = 1 if len(rest) >= _WORTH_A_TRY else 2 * patience
     finished = int(np.append(np.isnan(values), True).argmax())
     values, policies = values[:finished], policies[:finished]
     return Batch(values, policies[np.abs(values) < INF], unproved)
+
+
+def _quickly(solver: PolicySolver, predictions: Array, settings: Settings) -> Decision | None:
+    """An LP's optimum without its duals and gradient, which take as long as a warm solve.
+
+    None leaves anything unusual to the full solve.
+    """
+    policy, units, costs = solver.policy, solver.policy.units, solver.policy.cost_at(predictions)
+    scaled = costs * units.column / units.value
+    if np.abs(scaled).max() * SOLVER_RESOLUTION > 1:
+        return None
+    model = solver.loaded(predictions)
+    model.set_cost(scaled)
+    found = model.solve(settings)
+    if found.termination is not Termination.OPTIMAL or found.x is None:
+        return None
+    x = np.clip(found.x * units.column, policy.lower, policy.upper) + 0.0
+    value = float(costs @ x + policy.offset + policy.offset_slope @ predictions)
+    return Decision(value, value, x)
