@@ -16,12 +16,12 @@ from pyomo_opcost.analysis.drivers import drivers, label_index
 from pyomo_opcost.analysis.interval import interval
 from pyomo_opcost.analysis.plan import read_plan
 from pyomo_opcost.analysis.plans.regret import regret
-from pyomo_opcost.analysis.report import Unproved
+from pyomo_opcost.analysis.report import Unproved, Warned
 from pyomo_opcost.analysis.robust import robust
 from pyomo_opcost.analysis.simulate import simulate
 from pyomo_opcost.analysis.simulation import Simulation
 from pyomo_opcost.analysis.solve import sequential
-from pyomo_opcost.analysis.standard_errors import probability, samplings
+from pyomo_opcost.analysis.standard_errors import outside_the_data, probability, samplings
 from pyomo_opcost.display.findings import PARTS, Findings
 from pyomo_opcost.errors import DataError, Interrupted, OpCostError, SolverError, listing
 from pyomo_opcost.policy import Cell
@@ -79,6 +79,7 @@ class _Survey:
         )
         rigid = policy.cell is not Cell.OBJECTIVE and not np.any(adapts & movable)
         self.found = Findings(level, policy.sense, best, table[self._first], given, rigid)
+        self.found.extrapolates = bool(outside_the_data(free))
         self.found.unfinished += ["best"] * is_cut_short(best)
         if names := listing(table[adapts & movable].index.unique("variable")):
             self.found.notes.append(
@@ -91,25 +92,28 @@ class _Survey:
         def slack(call: Call) -> float:
             return slack_of(call, None, None, level)
 
+        doubt = self._options.get("rel_gap", _DOUBT)
         if found.given:
             self._ask("value", fixed, _at_the_forecast)
         else:
             found.value = found.best.policy_value
-        self._ask("optimum", free, lambda call: interval(call, level, _DOUBT))
+        self._ask("optimum", free, lambda call: interval(call, level, doubt))
         if found.given:
-            self._ask("own", fixed, lambda call: interval(call, level, _DOUBT))
+            self._ask("own", fixed, lambda call: interval(call, level, doubt))
         self._ask("drivers", fixed if found.given and not found.rigid else free, drivers)
         self._ask("outcomes", free if found.waits else fixed, self._outcomes)
         if found.plan.empty:
             found.gaps |= dict.fromkeys(("safer", "regret", "decisions"), _NO_PLAN)
             return found
-        self._ask("worst", fixed, lambda call: cost_range(call, slack(call), _DOUBT))
+        self._ask("worst", fixed, lambda call: cost_range(call, slack(call), doubt))
         self._ask("safer", free, lambda call: robust(call, slack(call)), _DOUBT)
         if found.safer is not None and found.safer.policy:
             safer = read_plan(free.policy, found.safer, free.recourse)
             found.plan = found.plan.assign(safer=safer[self._first])
             self._ask("safer_value", free.pinned(safer), _at_the_forecast)
         self._ask("regret", free, lambda call: regret(call, self._x, slack(call)), _REGRET_GAP)
+        if "regret" in found.unfinished and found.regret and found.regret.bound <= found.small:
+            found.unfinished.remove("regret")  # more time could not change the advice
         self._ask("decisions", free, self._decisions)
         return found
 
@@ -157,6 +161,7 @@ class _Survey:
     def _decisions(self, call: Call) -> Simulation:
         drawn = self._draws("decisions", call, _DECISIONS, noise=False)
         drawn.decisions = drawn.decisions[self._first]
+        drawn.notes = tuple(note for note in drawn.notes if isinstance(note, Warned))
         return drawn
 
     def _draws(self, part: str, call: Call, count: int, *, noise: bool) -> Simulation:

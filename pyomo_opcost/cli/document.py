@@ -18,7 +18,7 @@ from pyomo_opcost.tables.encoding import label_text
 
 _FIELDS = (
     *("question", "bias", "c1", "status", "policy_value", "loss", "least_loss", "objective"),
-    *("bound", "gap", "method", "solver", "seconds", "notes"),
+    *("bound", "gap", "method", "solver", "seconds", "notes", "doubt"),
 )
 
 
@@ -39,6 +39,7 @@ def _result(result: Result | Failure, learners: Sequence[Learner]) -> dict[str, 
         return {"c1": result.c1, "status": result.status, "error": str(result.error)}
     return {
         **{name: getattr(result, name) for name in _FIELDS},
+        "proof": result.proof.to_dict("records"),
         "policy": _components(result.policy),
         "predictions": _components(result.predictions),
         "alternatives": [_components(policy) for policy in result.alternatives],
@@ -59,13 +60,14 @@ def _fit(fit: Fit, learner: Learner) -> dict[str, Any]:
     return {
         "target": learner.request.target,
         "loss": learner.request.loss,
-        "ridge": learner.regression.ridge,
-        "lasso": learner.regression.lasso,
+        **learner.penalties,
+        "formula": learner.request.formula or None,
+        "cov": learner.request.cov or None,
         "coef": fit.coef.to_dict(),
         "intercept": fit.intercept,
         "classes": fit.classes,
-        "categories": learner.encoding.categories,
-        "fills": learner.encoding.fills,
+        "categories": {} if learner.request.formula else learner.encoding.categories,
+        "fills": {} if learner.request.formula else learner.encoding.fills,
     }
 
 

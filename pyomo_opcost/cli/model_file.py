@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import inspect
+import io
 import runpy
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
+from functools import partial
+from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 import pyomo.environ as pyo
 from pyomo.common.collections import Bunch
 from pyomo.common.log import LoggingIntercept
 
-from pyomo_opcost.cli.files.sheet import key
 from pyomo_opcost.errors import DataError, listing
+from pyomo_opcost.policy.builder import BuildError
+from pyomo_opcost.tables.levels import key
 
 _USUAL_NAMES = ("model", "pyomo_create_model", "build")
 
@@ -28,34 +33,100 @@ def split_model(source: str) -> tuple[Path, str]:
     return (Path(path), name) if path and name.isidentifier() else (Path(source), "")
 
 
-def load_model(
-    source: str, data: str | None, tables: Callable[[], Sequence[pd.DataFrame]]
-) -> tuple[Any, bool]:
-    """The model, and whether a function built it from the `tables` of new rows."""
-    path, name = split_model(source)
-    if path.suffix.lower() != ".py" or not path.is_file():
-        raise DataError(f"There is no Python file {path}. MODEL is model.py or model.py:NAME.")
-    with _users_code(path):
-        names = runpy.run_path(str(path), run_name=path.stem + "_model")
-    name = name or _usual_name(path, names)
-    if name not in names:
-        raise DataError(f"{path} does not define {name}.")
-    model, built = names[name], False
-    if inspect.isroutine(model):
-        arguments: Sequence[Any] = [Bunch(), Bunch()]
-        if name != "pyomo_create_model":
-            built = bool(inspect.signature(model).parameters)
-            arguments = tables() if built else []
-        with _users_code(path, arguments if built else ()):
-            model = _build(model, arguments) if built else model(*arguments)
-    if getattr(model, "ctype", None) is not pyo.Block:
-        raise DataError(f"{name} in {path} gives a {type(model).__name__}, not a Pyomo model.")
-    if not model.is_constructed():
+class ModelFile:
+    """While it is open the file can import its neighbours, which its function may do late."""
+
+    def __init__(self, source: str, data: str | None) -> None:
+        (self._path, self._name), self._data = split_model(source), data
+        self._folder = str(self._path.parent.resolve())
+        self.hint = ""
+        """What to add if a function of the forecast fails."""
+
+    def __enter__(self) -> Self:
+        sys.path.insert(0, self._folder)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        sys.path.remove(self._folder)
+
+    def load(self, params: Sequence[str], table: Callable[[int], pd.DataFrame]) -> tuple[Any, bool]:
+        """A model or a function of the forecasts, and whether new rows went into it."""
+        path = self._path
+        if path.suffix.lower() != ".py" or not path.is_file():
+            raise DataError(f"There is no Python file {path}. MODEL is model.py or model.py:NAME.")
         with _users_code(path):
-            return model.create_instance(data), built
-    if data:
-        raise DataError(f"--data is for an AbstractModel, and {name} in {path} is concrete.")
-    return model, built
+            names = runpy.run_path(str(path), run_name=path.stem + "_model")
+        name = self._name = self._name or _usual_name(path, names)
+        if name not in names:
+            raise DataError(f"{path} does not define {name}.")
+        model = names[name]
+        if not _is_function(model):
+            return self._concrete(model), False
+        arguments = inspect.signature(model).parameters
+        if name == "pyomo_create_model" or not arguments:
+            with _users_code(path):
+                model = model(*[Bunch(), Bunch()] * (name == "pyomo_create_model"))
+            return self._concrete(model), False
+        if not set(params) <= set(arguments):
+            return self._from_rows(model, [table(k) for k in range(len(params))]), True
+        # A function of the new rows may also name its arguments after the Params.
+        try:
+            with redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+                made = self._from_rows(model, [table(k) for k in range(len(params))])
+            if all(_awaits_forecast(find_param(made, param)) for param in params):
+                return made, True
+        except DataError as error:
+            self.hint = f" Given the table of new rows instead, it also fails: {error}"
+        if self._data:
+            raise DataError(f"--data is for an AbstractModel, and {name} takes the forecast.")
+        wanted = {"rows": 0} | {f"{param}_rows": k for k, param in enumerate(params)}
+        tables = {each: table(k) for each, k in wanted.items() if each in {*arguments} - {*params}}
+
+        def build(**forecasts: Any) -> Any:
+            return _build(
+                lambda *rows: model(**forecasts, **dict(zip(tables, rows, strict=True))),
+                [*tables.values()],
+            )
+
+        build.__name__ = name
+        return build, True
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Adds the file's own line to a failure of its function."""
+        try:
+            yield
+        except BuildError as error:
+            place = _place(self._path, error.__cause__ or error)
+            raise DataError(
+                f"{place}: {error}\nIt was given each forecast as a Series.{self.hint}"
+            ) from error
+
+    def _from_rows(self, function: Callable[..., Any], tables: Sequence[pd.DataFrame]) -> Any:
+        with _users_code(self._path, tables):
+            model = _build(function, tables)
+        return self._concrete(model)
+
+    def _concrete(self, model: Any) -> Any:
+        where = f"{self._name} in {self._path}"
+        if getattr(model, "ctype", None) is not pyo.Block:
+            raise DataError(f"{where} gives a {type(model).__name__}, not a Pyomo model.")
+        if not model.is_constructed():
+            with _users_code(self._path):
+                return model.create_instance(self._data)
+        if self._data:
+            raise DataError(f"--data is for an AbstractModel, and {where} is concrete.")
+        return model
+
+
+def _awaits_forecast(param: Any) -> bool:
+    """Not if it holds whole rows of a table that was mistaken for the forecast."""
+    values = (entry(exception=False) for entry in param.values())
+    return bool(param.mutable) and all(isinstance(value, Real | None) for value in values)
+
+
+def _is_function(thing: Any) -> bool:
+    return inspect.isroutine(thing) or isinstance(thing, partial)
 
 
 def find_param(model: Any, name: str) -> Any:
@@ -63,7 +134,7 @@ def find_param(model: Any, name: str) -> Any:
     if name not in params:
         raise DataError(
             f"The model has no Param {name!r}; it has {listing(params, 20) or 'none'}. --param "
-            "names a Param declared with mutable=True."
+            "names a Param declared with mutable=True, or an argument of the model's function."
         )
     return params[name]
 
@@ -79,7 +150,7 @@ def _build(function: Callable[..., Any], tables: Sequence[pd.DataFrame]) -> Any:
             renames = [
                 {c: name for c in t if key(str(c)) == key(name) and name not in t} for t in tables
             ]
-            if name in asked or max(map(len, renames)) != 1:
+            if name in asked or max(map(len, renames), default=0) != 1:
                 raise
             asked.add(name)
             tables = [t.rename(columns=r) for t, r in zip(tables, renames, strict=True)]
@@ -90,8 +161,8 @@ def _usual_name(path: Path, names: dict[str, Any]) -> str:
     functions = [
         name
         for name, value in names.items()
-        if inspect.isfunction(value)
-        and (name in _USUAL_NAMES or (value.__module__ == names["__name__"] and name[0] != "_"))
+        if (_is_function(value) and name in _USUAL_NAMES)
+        or (inspect.isfunction(value) and value.__module__ == names["__name__"] and name[0] != "_")
     ]
     candidates = list(models.values()) or functions
     found = [name for name in _USUAL_NAMES if name in candidates] or candidates
@@ -105,18 +176,18 @@ def _usual_name(path: Path, names: dict[str, Any]) -> str:
 
 @contextmanager
 def _users_code(path: Path, tables: Sequence[pd.DataFrame] = ()) -> Iterator[None]:
-    """Lets the file import its neighbours, and reports its failure with its own line."""
-    sys.path.insert(0, folder := str(path.parent.resolve()))
+    """Reports the file's failure with its own line."""
     try:
         with LoggingIntercept(sys.stderr, "pyomo", formatter=None):
             yield
     except (Exception, SystemExit) as error:
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
-        place = f"{path}, line {frames[-1].lineno} ({frames[-1].line})" if frames else path
         given = "".join(
             f"\nIt was given new rows with the columns {listing(map(repr, table.columns), 20)}."
             for table in tables
         )
-        raise DataError(f"{place}: {type(error).__name__}: {error}{given}") from error
-    finally:
-        sys.path.remove(folder)
+        raise DataError(f"{_place(path, error)}: {type(error).__name__}: {error}{given}") from error
+
+
+def _place(path: Path, error: BaseException) -> str:
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+    return f"{path}, line {frames[-1].lineno} ({frames[-1].line})" if frames else str(path)

@@ -14,6 +14,7 @@ import pandas as pd
 from pyomo_opcost.cli.learner import Learner
 from pyomo_opcost.results import Result, Values
 from pyomo_opcost.tables.encoding import label_text
+from pyomo_opcost.tables.views import counted
 
 _MOST_SHOWN = 40
 _SUMMARY = ("status", "policy_value", "loss", "objective", "bound", "gap")
@@ -39,9 +40,9 @@ def in_table_order(result: Any, labels: Sequence[pd.Index[Any]]) -> Any:
 
 def _ordered(entry: Any, labels: Sequence[pd.Index[Any]]) -> Any:
     for rows in labels if isinstance(entry, pd.Series) else ():
-        places = {label: place for place, label in enumerate(rows)}
-        if all(label in places for label in entry.index):
-            return entry.iloc[np.argsort([places[label] for label in entry.index])]
+        places = {each: place for place, each in enumerate(rows)}
+        if all(each in places for each in entry.index):
+            return entry.iloc[np.argsort([places[each] for each in entry.index])]
     return entry
 
 
@@ -53,7 +54,7 @@ def details(results: Mapping[str, Result], learners: Sequence[Learner]) -> pd.Da
     for name, entries in zip(results, listed, strict=True):  # a policy may be absent
         values = {(part, repr(place)): value for part, *place, value in entries}
         table[name] = pd.Series([values.get((p, repr(place))) for p, *place in rows], dtype=object)
-    table["index"] = table["index"].map(_label)
+    table["index"] = table["index"].map(label)
     return table
 
 
@@ -69,7 +70,7 @@ def _entries(result: Result, learners: Sequence[Learner]) -> Iterator[tuple[str,
             yield "coef", learner.request.param, feature, value
 
 
-def _label(index: Any) -> Any:
+def label(index: Any) -> Any:
     if isinstance(index, tuple):
         return ", ".join(map(label_text, index))
     return index if isinstance(index, str | int | float) else label_text(index)
@@ -100,17 +101,17 @@ def _digits(value: float) -> str:
 
 
 def describe(learner: Learner) -> str:
-    request, regression = learner.request, learner.regression
-    penalties = (("ridge", regression.ridge), ("lasso", regression.lasso))
+    request, penalties = learner.request, learner.penalties.items()
     settings = "".join(f", {name} {value:.6g}" for name, value in penalties if value)
-    return (
-        f"{request.param}: {request.target} on {_counted(len(learner.columns), 'column')} and "
-        f"{_counted(learner.rows, 'row')}, {request.loss} loss{settings}"
-    )
+    settings += f", {request.cov} covariance" if request.cov else ""
+    terms = f"{request.target} on {counted(len(learner.columns), 'column')} and"
+    terms = f"{request.formula} on" if request.formula else terms
+    return f"{request.param}: {terms} {counted(learner.rows, 'row')}, {request.loss} loss{settings}"
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def titled(title: str, table: pd.DataFrame) -> str:
+    rows = table.set_index(table.columns[0]).rename_axis(None).to_string().splitlines()
+    return "\n  ".join([title, *map(str.rstrip, rows)])
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

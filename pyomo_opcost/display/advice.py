@@ -13,7 +13,6 @@ from pyomo_opcost.display.findings import Findings
 from pyomo_opcost.results import CostRange, Status
 from pyomo_opcost.tables.views import counted, figure, percent
 
-_MATERIAL = 0.1  # of the error bar's width. A share of the cost would depend on its constant.
 _DIGITS = 3  # of the error bar's width, which is as far as any amount is worth reading
 _ON_THE_MARK = 1e-3  # of the last digit shown: a limit this near is not rounded outward
 _TAIL = 2  # draws beyond a quantile, without which it is not quoted
@@ -21,11 +20,8 @@ _TAIL = 2  # draws beyond a quantile, without which it is not quoted
 
 class Advice:
     def __init__(self, found: Findings) -> None:
-        self.found, self._sense, ends = found, found.sense, found.optimum
-        parts = [ends.optimistic, ends.nominal, ends.pessimistic] if ends else [found.best]
-        values = [part.policy_value for part in parts if math.isfinite(part.policy_value)]
-        self._width = max(values) - min(values)
-        size = self._width or abs(found.best.policy_value) / 1000 or 1.0
+        self.found, self._sense = found, found.sense
+        size = found.width or abs(found.best.policy_value) / 1000 or 1.0
         self._step = min(10.0 ** (math.floor(math.log10(size)) + 1 - _DIGITS), 1.0)
         self.noun = "cost" if found.sense > 0 else "value"
         self.level = f"{100 * found.level:.6g}%"
@@ -108,7 +104,7 @@ class Advice:
 
     def verdict(self) -> tuple[str, str, str]:
         """Its kind (keep, change or open), the answer, and the reason."""
-        found, small, regret = self.found, _MATERIAL * self._width, self.found.regret
+        found, small, regret = self.found, self.found.small, self.found.regret
         if found.plan.empty:
             return "open", "No other plan was compared.", found.gaps["regret"]
         best = f"The best plan there has a {self.noun} of {self.amount(found.best.policy_value)}"
@@ -158,7 +154,7 @@ class Advice:
             return ""
         if not (changes := int((found.plan["safer"] != found.plan["plan"]).sum())):
             room = f" A safer one could gain at most {self.amount(most, 1)} in the worst case."
-            if "safer" in found.unfinished or most > _MATERIAL * self._width:
+            if "safer" in found.unfinished or most > found.small:
                 return "No safer plan was found." + (room if 0 < most < INF else "")
             return "This plan is also the safest." if most < self._step else room.strip()
         if math.isinf(found.safer.policy_value):

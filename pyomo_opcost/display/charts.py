@@ -12,9 +12,9 @@ import pandas as pd
 from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
-from pyomo_opcost.tables.views import entry_name, figure, shortened
+from pyomo_opcost.tables.views import entry_name, figure, percent, shortened
 from pyomo_opcost.tolerances import TIE
 
 _INK, _BLUE, _PALE, _RED = "#1c2733", "#1f5f99", "#a9c6e0", "#b3401e"
@@ -83,7 +83,8 @@ def shares(drivers: pd.DataFrame) -> str:
         names = [shortened(" ".join(entry_name(*at).split()), _LONGEST_LABEL) for at in top.index]
         ax.barh(-np.arange(len(top)), top.to_numpy(), 0.65, color=_BLUE, tick_label=names)
         ax.xaxis.set(
-            major_locator=MaxNLocator(4, steps=_STEPS), major_formatter=PercentFormatter(1)
+            major_locator=MaxNLocator(4, steps=_STEPS),
+            major_formatter=lambda share, _: percent(share),
         )
         ax.set_xlabel("share of the variance")
 

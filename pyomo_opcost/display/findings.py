@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import pandas as pd
 
 from pyomo_opcost.results import CostRange, Result
+
+_MATERIAL = 0.1  # of the error bar's width. A share of the cost would depend on its constant.
 
 
 class Draws(Protocol):
@@ -55,7 +58,21 @@ class Findings:
     unfinished: list[str] = field(default_factory=list)
     """The parts that time or a solver cut short, whether or not they have an answer."""
     notes: list[str] = field(default_factory=list)
+    extrapolates: bool = False
     interrupted: bool = False
+
+    @property
+    def width(self) -> float:
+        """The error bar's, as far as models were found: an unfinished search cannot inflate it."""
+        ends = self.optimum
+        parts = [ends.optimistic, ends.nominal, ends.pessimistic] if ends else [self.best]
+        values = [part.policy_value for part in parts if math.isfinite(part.policy_value)]
+        return max(values) - min(values)
+
+    @property
+    def small(self) -> float:
+        """A gain that is not worth a change of plan."""
+        return _MATERIAL * self.width
 
     @property
     def waits(self) -> bool:

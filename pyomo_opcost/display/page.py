@@ -16,6 +16,7 @@ from pyomo_opcost.results import CostRange, Result, Status
 from pyomo_opcost.tables import views
 
 _LONGEST_NOTE = 1000
+_NO_NEWS = "Stopped at the doubt"  # the table of proofs shows it
 
 
 def page(found: Findings, title: str) -> str:
@@ -163,4 +164,5 @@ def _notes(found: Findings) -> list[str]:
     for part in ("optimum", "own", "outcomes", "worst", "decisions"):
         for note in getattr(getattr(found, part), "notes", ()):
             notes[note] = "" if note in notes else f"{PARTS[part]}: "
+    notes = {note: part for note, part in notes.items() if not note.startswith(_NO_NEWS)}
     return [views.shortened(part + note, _LONGEST_NOTE) for note, part in notes.items()]

@@ -36,7 +36,9 @@ class Files(Declared):
 
         Raises `DataError` for a wrong path, level or plan, and what `solve()` raises.
         """
-        self._report(path, level, plan, options)
+        found = self._report(path, level, plan, options)
+        if found.interrupted:
+            raise Interrupted
 
     def _report(
         self, path: str | os.PathLike[str], level: float, plan: Any, options: Options
@@ -46,9 +48,7 @@ class Files(Declared):
         with whole_file(path) as draft:
             found = gather(self._declaration, level, plan, _A_MINUTE | options)
             draft.write_text(page(found, Path(path).stem), "utf-8", "backslashreplace")
-        if found.interrupted:
-            raise Interrupted
-        for reason in dict.fromkeys(found.gaps.values()):
+        for reason in () if found.interrupted else dict.fromkeys(found.gaps.values()):
             parts = "; ".join(PARTS[p].lower() for p, why in found.gaps.items() if why == reason)
             warn(f"The report lacks: {parts}. {reason}")
         return found

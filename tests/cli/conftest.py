@@ -16,7 +16,7 @@ def run(tmp_path, monkeypatch, capsys):
 
     def run(line="solve", flags=FLAGS):
         command, *rest = shlex.split(line)
-        saved = [] if command in ("explain", "export") else ["--json", "out.json"]
+        saved = [] if command in ("explain", "export", "report") else ["--json", "out.json"]
         (tmp_path / "out.json").unlink(missing_ok=True)
         try:
             code = main([command, *shlex.split(flags), *saved, *rest])

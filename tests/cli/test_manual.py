@@ -16,7 +16,9 @@ def block(language):
 
 
 def words(text, number=float):
-    return [number(word) if re.fullmatch(r"[0-9.]+", word) else word for word in text.split()]
+    return [
+        number(word) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", word) else word for word in text.split()
+    ]
 
 
 def test_the_example_prints_what_the_page_shows(run):

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from pyomo_opcost import DataError
 from pyomo_opcost.cli.files import cells
+from pyomo_opcost.cli.files.numbers import read_numbers
 from tests.cli.desk import FEATURES, FLAGS, FOR_SALE, MODEL, PRICES, SOLD, csv, least_squares, write
 
 CLEAN = csv(SOLD)
@@ -56,13 +58,14 @@ REFUSED = {
     "colons": (csv(SOLD, sep=":"), ["--sep"], "--sep sold.csv=:"),
     "long title": ("text\n" * 150 + CLEAN, ["--header-row"], "--header-row sold.csv=151"),
     "gaps": (CLEAN + "1,,3\n1,2,n/a\n", ["'âge', row 14", "'price', row 15"], "--missing drop"),
+    "errors": (CLEAN + "1,#DIV/0!,3\n1,2,#WERT!\n", ["missing", "row 14"], "--missing drop"),
     "text column": (csv(SOLD.assign(agent="Bo")), ["'Bo'", "--categories"], "--ignore agent"),
     "further column": (csv(SOLD.assign(id=range(12))), ["new.csv", "'id'"], "--ignore ID"),
     "mixed marks": (CLEAN + '1,"2,5",3\n', ["mixes", "row 14"], None),
     "unquoted comma": (CLEAN + "1,2,5,3\n", ["row 14", "column 4"], None),
     "open quote": (CLEAN + '1,"2,3\n', ["quote"], None),
     "dash, which may be zero": (CLEAN + "1,-,3\n", ["'-'", "row 14"], None),
-    "percent": (CLEAN + "1,2%,3\n", ["'2%'"], None),
+    "percent among plain numbers": (CLEAN + "1,2%,3\n", ["'2%'"], None),
     "infinity": (CLEAN + "1,inf,3\n", ["infinite", "row 14"], None),
     "two currencies": (CLEAN + "1,2,$3\n1,2,€3\n", ["'$3'"], None),
     "header twice": (CLEAN + CLEAN, ["row 14"], None),
@@ -173,9 +176,53 @@ def test_categories_and_filled_gaps(run):
     assert run("solve --categories region --missing mean").refuses("new.csv", "'Asia'")
 
 
+@pytest.mark.parametrize("flags", ["--categories region", "--formula 'price ~ region'"])
+def test_levels_that_differ_in_case_or_spacing_are_one(run, flags):
+    typed = ["North East", "South", " north  east", "SOUTH ", "North East", "South"] * 2
+    write("sold.csv", csv(SOLD[["price"]].assign(region=typed)))
+    write("new.csv", csv(FOR_SALE.assign(region=["south", "NORTH EAST", "South", "South"])))
+    found = run(f"solve {flags}")
+    assert found.prices == pytest.approx([SOLD["price"][k::2].mean() for k in (1, 0, 1, 1)])
+    assert "'SOUTH' as 'South'" in found.err
+    assert "'NORTH EAST' as 'North East'" in found.err
+
+
 @pytest.mark.parametrize(
-    "typed", ["north east", "North East.", "NorthEast", "Ｎorth East", "Nroth"]
+    ("typed", "value"),
+    [
+        *[("(5)", -5), ("( 1,234.50 )", -1234.5), ("($5)", -5), ("$ (5.25)", -5.25), ("(5) €", -5)],
+        *[("5%", 0.05), ("-12.5 %", -0.125), ("(7%)", -0.07), ("(7)%", -0.07), ("1,5%", 0.015)],
+    ],
 )
+def test_percentages_and_accounting_negatives(typed, value):
+    assert read_numbers("a.csv", pd.DataFrame({"x": [typed]}), "", ".")["x"][0] == value
+
+
+@pytest.mark.parametrize("typed", ["(-5)", "(5", "()", "%", "5%%", "1,234%", "(1,234)", "(n/a)"])
+def test_what_only_looks_like_them_is_refused(typed):
+    with pytest.raises(DataError, match="column 'x'"):
+        read_numbers("a.csv", pd.DataFrame({"x": [typed]}), "", ".")
+
+
+def test_percentages_must_mean_the_same_in_every_table(run):
+    write("sold.csv", csv(SOLD.assign(**{"âge": SOLD["âge"].map("{}%".format)})))
+    assert run().refuses("'âge'", "only one of sold.csv and new.csv")
+    write("new.csv", csv(FOR_SALE.assign(**{"âge": FOR_SALE["âge"] / 100})))
+    assert run().prices == pytest.approx(PRICES, rel=1e-9)
+    write("new.csv", csv(FOR_SALE.assign(**{"âge": ["3.5%", "0.2025", "11%", "30%"]})))
+    found = run()
+    assert found.prices == pytest.approx(PRICES, rel=1e-9)
+    assert "mixes forms" in found.err
+
+
+def test_an_error_value_is_no_level(run):
+    write("sold.csv", csv(SOLD.assign(region=["#REF!"] * 2 + ["a"] * 10)))
+    write("new.csv", csv(FOR_SALE.assign(region="a")))
+    found = run("solve --features region --categories region --missing drop")
+    assert found.prices == pytest.approx([SOLD["price"][2:].mean()] * 4)
+
+
+@pytest.mark.parametrize("typed", ["North East.", "NorthEast", "Ｎorth East", "Nroth"])
 def test_a_misspelt_level_is_not_silently_a_level_of_its_own(run, typed):
     write("sold.csv", csv(SOLD.assign(region=[typed] + ["North East"] * 11)))
     write("new.csv", csv(FOR_SALE.assign(region="North East")))

@@ -37,10 +37,15 @@ def as_frame(sheet: Sheet, index: Sequence[str], categories: Sequence[str]) -> p
     numbers = sheet.numbers(numeric)
     columns = {name: _whole(numbers[name]) if name in numeric else cells[name] for name in cells}
     columns |= {name: _typed(cells[name]) for name in kept}
-    frame = pd.DataFrame(columns)
-    if labels.size:
-        return frame.set_index([_typed(labels[name]) for name in labels])
-    return frame.reset_index(drop=True)
+    return pd.DataFrame(columns).set_axis(index_of(sheet, index))
+
+
+def index_of(sheet: Sheet, index: Sequence[str]) -> pd.Index[Any]:
+    """The rows' labels, with whole numbers as numbers. With none, the rows count from 0."""
+    labels = row_labels(sheet, index)
+    if not labels.size:
+        return pd.RangeIndex(len(labels))
+    return labels.set_index([_typed(labels[name]) for name in labels]).index
 
 
 def _is_numeric(cells: pd.Series[str]) -> bool:

@@ -11,13 +11,19 @@ import pandas as pd
 
 from pyomo_opcost.errors import DataError
 
+# As Excel, LibreOffice and Sheets write them, in English, German and French.
+ERRORS = [
+    *("#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#CALC!"),
+    *("#ERROR!", "#NV", "#WERT!", "#BEZUG!", "#ZAHL!", "#VALEUR!", "#NOM?", "#NOMBRE!"),
+]
 # Not "-" or "none", which as often mean zero.
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "?", "."]
 _WORDS = {**dict.fromkeys(_MISSING, "nan"), "true": "1", "false": "0"}
 _OTHER = {".": ",", ",": "."}
 _GAPS = " \u00a0\u202f\u2009'’"  # between thousands, whichever the decimal mark
 _CURRENCY = "$€£¥"
-_EITHER_WAY = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+_BRACKETED = rf"^([{_CURRENCY}]?)\s*\(\s*([^()]*[0-9][^()]*?)\s*\)(\s?[%{_CURRENCY}]?)$"
+_EITHER_WAY = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}(?:e-2)?"
 
 
 def _pattern(mark: str) -> str:
@@ -27,12 +33,18 @@ def _pattern(mark: str) -> str:
 
 
 def tidy(cells: pd.Series[str]) -> pd.Series[str]:
-    """With one spelling for a gap and for minus, and without the column's one currency sign."""
+    """With one spelling for a gap and for minus, and without the column's one currency sign.
+
+    As in a spreadsheet, (5) is −5 and 5% is 0.05.
+    """
     cells = cells.str.lower().str.replace("−", "-")
+    if cells.str.contains("(", regex=False).any():
+        cells = cells.str.replace(_BRACKETED, r"-\1\2\3", regex=True)
     signs = [sign for sign in _CURRENCY if cells.str.contains(sign, regex=False).any()]
     if len(signs) == 1:
         cells = cells.str.replace(f"^([+-]?)[{signs[0]}]|[{signs[0]}]$", r"\1", regex=True)
-        cells = cells.str.strip()
+        cells = cells.str.replace(r"^([+-]?)\s+", r"\1", regex=True).str.strip()
+    cells = cells.str.replace(r"\s?%$", "e-2", regex=True)
     return cells.mask(worded := cells.isin(list(_WORDS)), cells[worded].map(_WORDS))
 
 
@@ -85,6 +97,7 @@ def _decimal_mark(
     doubtful = clean.apply(
         lambda column: (
             column.str.fullmatch(_EITHER_WAY)
+            & ~cells[column.name].str.contains("e", case=False)
             & ~(column.str.contains(mark, regex=False) & bool(mark))
         )
     )

@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from pyomo_opcost.cli.files.cells import TOP_ROWS, Grid, Layout, read_grid
-from pyomo_opcost.cli.files.numbers import read_numbers
-from pyomo_opcost.errors import DataError, listing
+from pyomo_opcost.cli.files.numbers import ERRORS, read_numbers
+from pyomo_opcost.errors import DataError, listing, warn
+from pyomo_opcost.tables.levels import key, merged
 
 ROW_LABELS = "(row labels)"  # pandas and R save these under an empty heading
 _TOTAL = r"(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale|合計|合计):?"
 _SUMMARY = f"{_TOTAL}|(?:average|mean|median):?"  # in the last row
-
-
-def key(name: str) -> str:
-    """Names that differ only in case, spacing or the coding of accents have one key."""
-    return " ".join(unicodedata.normalize("NFC", name).replace("\u200b", "").casefold().split())
 
 
 @dataclass(frozen=True)
@@ -33,11 +28,14 @@ class Sheet:
     header: Sequence[str]
 
     @staticmethod
-    def read(source: str, layout: Layout, wanted: Sequence[str]) -> Sheet:
-        """The header is the top row that has most of the `wanted` names, and then most names."""
-        grid = read_grid(source, layout, lambda cells: _merit(cells, wanted))
+    def read(
+        source: str, layout: Layout, wanted: Sequence[str], likely: Sequence[str] = ()
+    ) -> Sheet:
+        """The header is the top row with most `wanted` or `likely` names, and then most names."""
+        sought = [*wanted, *likely]
+        grid = read_grid(source, layout, lambda cells: _merit(cells, sought))
         top = grid.text.loc[layout.header_row or 1 : layout.header_row or TOP_ROWS]
-        merits = {n: _merit(cells, wanted) for n, cells in zip(top.index, top.values, strict=True)}
+        merits = {n: _merit(cells, sought) for n, cells in zip(top.index, top.values, strict=True)}
         row = max(merits, key=merits.__getitem__, default=0)
         names = [" ".join(str(name).split()) for name in grid.text.loc[row]] if row else []
         body = grid.text.loc[row + 1 :]
@@ -73,7 +71,24 @@ class Sheet:
         return list(pd.Series(self.header, self.grid.text.columns).loc[self._places(names)])
 
     def text(self, names: Sequence[str]) -> pd.DataFrame:
-        return self.grid.text[self._places(names)].set_axis(list(names), axis=1)
+        """A spreadsheet's error value is an empty cell, as it is when read from a workbook."""
+        cells = self.grid.text[self._places(names)].set_axis(list(names), axis=1)
+        return cells.mask(cells.isin(ERRORS), "")
+
+    def only(self, rows: pd.Series[bool]) -> Sheet:
+        return replace(self, grid=replace(self.grid, text=self.grid.text[rows]))
+
+    def merged(self, categories: Sequence[str]) -> Sheet:
+        """With one spelling for each level of these columns."""
+        text = self.grid.text.copy(deep=False)
+        for name, place in zip(categories, self._places(categories), strict=True):
+            text[place] = merged(f"{self.source}: the category {name!r}", text[place])
+        return replace(self, grid=replace(self.grid, text=text))
+
+    def percentages(self, names: Sequence[str]) -> list[str]:
+        """Those of these columns in which some cell has a per cent sign."""
+        columns = zip(names, self._places(names), strict=True)
+        return [name for name, k in columns if "%" in "".join(self.grid.text[k].to_numpy(object))]
 
     def numbers(self, names: Sequence[str]) -> pd.DataFrame:
         """These columns as finite floats, with NaN for a gap."""
@@ -88,6 +103,17 @@ class Sheet:
         values = values if stored is None else values.fillna(stored)
         if (infinite := values.abs() == np.inf).any(axis=None):
             raise DataError(f"{self.source} has an infinite value in {where(infinite)}.")
+        for name in self.percentages(names):
+            bare = values[name][~cells[name].str.contains("%", regex=False)].abs()
+            if (bare > 1).any():
+                raise DataError(
+                    f"{self.source}: column {name!r} has percentages such as "
+                    f"{cells[name].drop(bare.index).iloc[0]!r}, and in row "
+                    f"{listing(bare.index[bare > 1])} a number that may lack its % sign. Write "
+                    "them all one way."
+                )
+            if (bare > 0).any():
+                warn(f"{self.source}: column {name!r} mixes forms. Reading 5% and 0.05 as equal.")
         return values
 
     def refuse_totals(self, values: pd.DataFrame) -> None:
