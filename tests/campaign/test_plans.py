@@ -6,7 +6,7 @@ from tests.campaign.plans import PlanTrial
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 22)) for seed in range(7, 120)]
+    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 13)) for seed in range(7, 120)]
 )
 def test_no_answer_is_wrong(seed):
     trial = PlanTrial(seed)

@@ -31,7 +31,9 @@ def regrets(case, plan, demands):
     )
 
 
-@pytest.mark.parametrize("chosen", ["best at the fit", "another"])
+@pytest.mark.parametrize(
+    "chosen", ["best at the fit", pytest.param("another", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("case", CASES, ids=repr)
 def test_regret_matches_enumeration(case, chosen):
     problem = case.problem()

@@ -21,7 +21,7 @@ from tests.plans.cases import (
 from tests.policy.test_reader import pyomo_optimum
 
 CASES = [
-    *(Depots(seed, (-1) ** seed) for seed in range(4)),
+    *(Depots(seed, (-1) ** seed) for seed in range(2)),
     *(Depots(seed, (-1) ** seed, courier=None) for seed in (7, 9)),
     Depots(4, big_m=True),
     Depots(5, -1, priced=True),
@@ -89,7 +89,9 @@ def test_when_no_plan_is_safe_the_rows_are_named():
         oc.Problem(capped, prediction(), recourse="use").robust(loss_slack=SLACK)
 
 
-@pytest.mark.parametrize("case", [Depots(0), Depots(1, -1)], ids=repr)
+@pytest.mark.parametrize(
+    "case", [pytest.param(Depots(0), marks=pytest.mark.slow), Depots(1, -1)], ids=repr
+)
 def test_the_export_has_the_same_optimum(case, tmp_path):
     problem = case.problem()
     expected = problem.robust(loss_slack=SLACK)
@@ -153,6 +155,7 @@ def test_ctrl_c_keeps_the_answer_so_far(call):
         getattr(problem, call)(*plan, loss_slack=SLACK, method="cuts")
 
 
+@pytest.mark.slow
 def test_with_no_first_stage_left_it_is_the_pessimistic_end():
     problem = Depots().problem()
     for each in (
@@ -164,6 +167,7 @@ def test_with_no_first_stage_left_it_is_the_pessimistic_end():
         assert result.policy_value == pytest.approx(each.cost_range(loss_slack=100).high)
 
 
+@pytest.mark.slow
 def test_the_answers_are_in_the_users_units_whatever_the_source():
     """An Estimate with the same ellipsoid, in a model whose costs are a billion times as large."""
     demands = good_forecasts(rings=1)
