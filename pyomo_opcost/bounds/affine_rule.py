@@ -8,11 +8,12 @@ below. `rule_program` finds the best rule.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from pyomo_opcost.arrays import INF, Array
-from pyomo_opcost.bounds.lines import harshest, kindest
+from pyomo_opcost.bounds.lines import harshest, kindest, without_products
 from pyomo_opcost.bounds.outline import Outline, outline
 from pyomo_opcost.bounds.recourse import Recourse
 from pyomo_opcost.bounds.rule_program import AffineRule, Basis, affine_rules
@@ -36,12 +37,11 @@ class AffineRuleBound(Method):
         if goal.committed or structure.is_upper_envelope(goal.side):
             return "it bounds the side on which the value is not convex"
         if goal.side != OPTIMISTIC:
-            return (
-                "a rule's rows are not linear in the model" if structure.scales_continuous else None
-            )
-        if structure.cell is Cell.MATRIX:
-            return "a dual rule's rows are not linear in the model"
-        return None if structure.priced else "only the integers keep this side from being convex"
+            return None
+        if structure.linked and structure.cell is Cell.MATRIX:
+            return "a dual rule leaves no room for a link in a product"
+        bent = structure.priced or structure.scales_continuous
+        return None if bent else "only the integers keep this side from being convex"
 
     def effort(self, structure: Structure, goal: Goal) -> Effort:
         return Effort.LONG if goal.is_extreme or structure.is_large else Effort.LAST
@@ -62,9 +62,9 @@ def rules_over(
     search, line = view.search, view.line(part)
     policy, settings = search.evaluator.policy, search.settings.auxiliary()
     if search.goal.side == OPTIMISTIC:
-        lp = dual(kindest(relaxed(policy), line))
+        lp, line = dual(kindest(relaxed(policy), line)), replace(line, error=0 * line.error)
     else:
-        lp = harshest(with_integers_fixed(policy, x), line, x, settings)
+        lp = with_integers_fixed(policy, x)
     if probes is None:
         probes = np.vstack([np.eye(part.dimension), -np.eye(part.dimension)])
         probes[:1] *= min(view.limit, 1.0)
@@ -78,7 +78,11 @@ def rules_over(
             yield AffineRule(INF, u, np.append(1.0, u)[None])
             return
     if solutions:
-        recourse = Recourse.of(lp, line.centre, line.axes, solutions[0][1]).less(view.penalty)
+        near, start = solutions[0]
+        if lp.cell is Cell.MATRIX:
+            lp, line = without_products(lp, line, part, np.array([each for _, each in solutions]))
+        lp = harshest(lp, line, start, near, settings)
+        recourse = Recourse.of(lp, line.centre, line.axes, start).less(view.penalty)
         yield from affine_rules(recourse, part, first_basis(recourse, solutions), settings)
 
 

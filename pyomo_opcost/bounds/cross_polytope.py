@@ -82,7 +82,8 @@ class _Probing:
         if search.goal.side == OPTIMISTIC:
             policy = kindest(policy if whole else relaxed(policy), self._line)
         else:
-            policy = harshest(with_integers_fixed(policy, x), self._line, x, self._settings)
+            centre = np.zeros(view.shape.dimension)
+            policy = harshest(with_integers_fixed(policy, x), self._line, x, centre, self._settings)
         self._solver, self._decide = PolicySolver(policy), cache(self._solved)
         dimension = max(view.shape.dimension, 1)
         self._meridian = Meridian(self._heights, dimension, view.penalty, view.limit)

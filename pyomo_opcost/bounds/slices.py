@@ -7,8 +7,10 @@ from itertools import combinations
 
 import numpy as np
 
-from pyomo_opcost.arrays import Array, Mask
+from pyomo_opcost.arrays import INF, Array, Mask
 from pyomo_opcost.tolerances import ROUNDING, WHOLE
+
+_CENTRINGS = 10
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,18 @@ class Slice:
 
     def holds(self, points: Array) -> Mask:
         return np.asarray(np.all(points @ self.normals.T <= self.limits + WHOLE, axis=1))
+
+    def spanning(self, inside: Array) -> Array:
+        """Where rays along each axis leave the slice, from about its middle."""
+        rays = np.vstack([np.eye(self.dimension), -np.eye(self.dimension)])
+        rates = rays @ self.normals.T
+        for _ in range(_CENTRINGS):
+            along, room = rays @ inside, np.maximum(self.limits - self.normals @ inside, 0.0)
+            rim = np.sqrt(np.maximum(along**2 + 1 - inside @ inside, 0.0)) - along
+            walls = np.divide(room, rates, out=np.full(rates.shape, INF), where=rates > ROUNDING)
+            ends = inside + rays * np.minimum(rim, walls.min(axis=1, initial=INF))[:, None]
+            inside = ends.mean(axis=0)
+        return np.asarray(ends)
 
     def support(self, slopes: Array) -> Array:
         """An upper bound on each row of slopes·u, from the ball and its best single cut."""

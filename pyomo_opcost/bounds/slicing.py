@@ -26,6 +26,7 @@ from pyomo_opcost.tolerances import WHOLE
 _PATIENCE, _HEADWAY = 12, 0.9  # it ends once a doubling of the splits cuts the gap by less
 _MOST_SPLITS = 500
 _MOST_PLACES = 12
+_APART = 0.1  # places closer than this show no direction in which to cut
 
 
 class Slicing(AffineRuleBound):
@@ -65,6 +66,10 @@ class _Node:
     revised: bool = False
     """Whether plans have been made for it."""
 
+    @property
+    def probes(self) -> Array:
+        return np.vstack([self.places, self.part.spanning(self.places.mean(axis=0))])
+
 
 class _Tree:
     def __init__(self, view: Outline) -> None:
@@ -77,11 +82,11 @@ class _Tree:
     def _bounded(self, node: _Node) -> _Node:
         """The node, with a new ceiling if its plan gives a better one than it has inherited."""
         try:
-            rules = list(rules_over(self._view, node.part, node.plan, node.places))
+            rules = list(rules_over(self._view, node.part, node.plan, node.probes))
         except UnsupportedModelError:
             rules = []
         if not rules:
-            return node
+            return replace(node, turn=not node.turn)
         rule = min(reversed(rules), key=lambda each: each.ceiling)
         weights = rule.binding[:, 0]
         heavy = np.argsort(-weights)[
@@ -127,17 +132,12 @@ class _Tree:
 
     def _halving(self, node: _Node) -> tuple[Array, float] | None:
         """A band of latitude is halved, since a cap is narrow in every direction at once."""
-        first, worst = np.eye(node.part.dimension)[0], node.places[0]
-        normal = first
-        if node.turn and len(node.places) > 1:
-            normal = np.linalg.svd(node.places[1:] - worst, full_matrices=False)[2][0]
-        along = node.places @ normal
-        low, high = along.min(), along.max()
-        if not node.turn and high - low < WHOLE:
-            return self._halving(replace(node, turn=True))
-        if high - low < WHOLE:
-            return None
-        return normal, float(np.cos(np.arccos(np.clip([low, high], -1, 1)).mean()))
+        normal, probes = np.eye(node.part.dimension)[0], node.probes
+        if node.turn:
+            places = node.places if np.ptp(node.places, axis=0).max() > _APART else probes
+            normal = np.linalg.svd(places - places[0], full_matrices=False)[2][0]
+        ends = np.clip([np.min(probes @ normal), np.max(probes @ normal)], -1, 1)
+        return None if np.ptp(ends) < WHOLE else (normal, float(np.cos(np.arccos(ends).mean())))
 
 
 def _moved_into(part: Slice, places: Array, normal: Array, limit: float) -> Array:

@@ -102,3 +102,17 @@ def test_unit_commitment():
     for end in (ends.optimistic, ends.pessimistic):
         assert plain_value(m, end) == pytest.approx(end.policy_value)
         assert end.doubt <= 0.25
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_predicted_yield_on_a_continuous_variable_beside_integers(exact):
+    """The acres needed are 100 over the yield, which lies from 4.5 to 5.5."""
+    m = pyo.ConcreteModel()
+    m.crop, m.acres = pyo.Param(mutable=True), pyo.Var(bounds=(0, None))
+    m.fields = pyo.Var(domain=pyo.NonNegativeIntegers)
+    m.feed = pyo.Constraint(expr=m.crop * m.acres == 100 if exact else m.crop * m.acres >= 100)
+    m.land = pyo.Constraint(expr=m.acres <= 10 * m.fields)
+    m.cost = pyo.Objective(expr=m.acres + 7 * m.fields)
+    problem = oc.Problem(m, oc.Prediction(m.crop, oc.Estimate([5.0], [[0.25]])))
+    end = problem.cost_range(loss_slack=1).pessimistic
+    assert (end.status, end.bound) == ("optimal", pytest.approx(100 / 4.5 + 21))
