@@ -16,6 +16,7 @@ from pyomo_opcost.search.pool import Point
 from pyomo_opcost.tolerances import (
     FEASIBLE,
     FORGIVEN,
+    RESOLVED,
     ROUNDING,
     SOLVER_NOISE,
     SOLVER_RESOLUTION,
@@ -66,8 +67,11 @@ def admits(evaluator: Evaluator, goal: Goal, point: Point) -> bool:
     if not goal.is_budget:
         return True
     excess = unfavourable(goal, point) - goal.max_value
-    distance = abs(goal.side * _origin(evaluator, point).value - goal.max_value)
+    origin = _origin(evaluator, point)
+    distance = abs(goal.side * origin.value - goal.max_value)
     terms, gross = value_terms(evaluator, point)
+    if ROUNDING * (gross - 2 * value_terms(evaluator, origin)[1]) > RESOLVED * distance:
+        return False  # so far out that only rounding may have met the target
     return excess <= ROUNDING * gross + FEASIBLE * min(terms, 2 * distance)
 
 

@@ -216,10 +216,7 @@ class Trial:
         )
         if answer.value - (0 if answer.proved else answer.lead) > best + room:
             # The sampled rim lies a little inside the true one, so try one a little outside.
-            cloud = self.oracle.good_models(1.0002 * self.slack + 1e-9)
-            if self.rise(answer) <= self.slack + 1e-9:  # it may be a corner, which rays can miss
-                cloud = np.vstack([cloud, answer.theta])
-            best = self.oracle.robust_value(cloud)
+            best = self.oracle.robust_value(self.oracle.good_models(1.0002 * self.slack + 1e-9))
         return self.unbeaten(
             answer, answer.value, best, answer.value - self.nominal, not self.slack
         )

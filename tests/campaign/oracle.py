@@ -89,7 +89,7 @@ class Oracle:
     def everywhere(self):
         """Rings around the best fit, out to `FAR`."""
         radii = np.concatenate([np.geomspace(0.01, 20, 14), [100, 1e3, FAR]])
-        rings = self.best_fit + radii[:, None, None] * circle(self.angles)
+        rings = self.best_fit * (1 - 1e-8) + radii[:, None, None] * circle(self.angles)
         return np.vstack([self.best_fit, self.corners, *rings])
 
     def edge(self, slack):
@@ -116,6 +116,23 @@ class Oracle:
             angles, rim = angles[order], np.vstack([rim, reach(new)])[order]
         return rim
 
+    def on_the_ball(self, slack, rim):
+        """The corners at which the ball meets the level, which rays from inside can miss."""
+        training = self.problem.training
+        radius = (training.radius or 0) * (1 - 1e-15)
+        for sign in (-1, 1) if radius else ():
+            along = np.linspace(0, np.pi, 500) * sign
+            if training.intercept:
+                along = np.linspace(rim[:, 1].min() - 1, rim[:, 1].max() + 1, 500)
+            for _ in range(4):
+                points = radius * circle(along)
+                if training.intercept:
+                    points = np.column_stack([np.full(len(along), sign * radius), along])
+                good = self.loss(points) <= self.least + slack
+                turns = np.flatnonzero(good[1:] != good[:-1])
+                yield points[np.append(turns, turns + 1)]
+                along = np.linspace(along[turns], along[turns + 1], 200).T.ravel()
+
     def good_models(self, slack):
         cloud = np.vstack([self.best_fit, self.corners])
         if self.convex:
@@ -123,7 +140,7 @@ class Oracle:
             inside = self.best_fit + np.linspace(0.1, 0.9, 5)[:, None, None] * (
                 rim[::12] - self.best_fit
             )
-            cloud = np.vstack([cloud, rim, *inside])
+            cloud = np.vstack([cloud, rim, *inside, *self.on_the_ball(slack, rim)])
         else:
             cloud = np.vstack(
                 [cloud, self.problem.training.radius * self.rng.uniform(-1, 1, (2000, 2))]
