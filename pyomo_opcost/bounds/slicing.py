@@ -89,15 +89,13 @@ class _Tree:
             return replace(node, turn=not node.turn)
         rule = min(reversed(rules), key=lambda each: each.ceiling)
         weights = rule.binding[:, 0]
-        heavy = np.argsort(-weights)[
-            : min(_MOST_PLACES, int(np.sum(weights > WHOLE * weights.max(initial=0))))
-        ]
-        places = rule.binding[heavy, 1:] / weights[heavy, None]
+        heavy = np.argsort(-weights)[:_MOST_PLACES]
+        heavy = heavy[weights[heavy] > WHOLE * weights.max(initial=0.0)]
+        binding = rule.binding[heavy, 1:] / weights[heavy, None]
         places = np.vstack(
-            [rule.worst, places] if rule.ceiling < INF else [places, node.places[:2]]
+            [rule.worst, binding] if rule.ceiling < INF else [binding, node.places[:2]]
         )
-        reached = self._view.reached
-        turn = not node.turn and rule.ceiling - reached > _HEADWAY * (node.ceiling - reached)
+        turn = not (node.turn or self._gains(rule.ceiling, node.ceiling))
         return replace(node, places=places, ceiling=min(node.ceiling, rule.ceiling), turn=turn)
 
     def split(self, node: _Node) -> list[_Node]:
@@ -109,15 +107,8 @@ class _Tree:
             if (better := plans.best(node.places, node.plan)) is not node.plan:
                 tried = self._bounded(replace(node, plan=better, ceiling=INF))
                 if tried.ceiling <= node.ceiling:
-                    return [
-                        replace(
-                            tried,
-                            revised=tried.ceiling
-                            > node.ceiling - (1 - _HEADWAY) * (node.ceiling - view.reached)
-                            or tried.ceiling == INF,
-                            turn=node.turn,
-                        )
-                    ]
+                    again = self._gains(tried.ceiling, node.ceiling)
+                    return [replace(tried, revised=not again, turn=node.turn)]
                 node = replace(node, places=np.vstack([node.places, tried.places[:2]]))
         cut = plans.crossing(node.plan, node.places) or self._halving(node)
         if cut is None:
@@ -129,6 +120,9 @@ class _Tree:
             plan = plans.best(places, node.plan)
             children.append(_Node(part, plan, places, node.ceiling, node.turn))
         return children
+
+    def _gains(self, new: float, old: float) -> bool:
+        return new - self._view.reached < _HEADWAY * (old - self._view.reached)
 
     def _halving(self, node: _Node) -> tuple[Array, float] | None:
         """A band of latitude is halved, since a cap is narrow in every direction at once."""

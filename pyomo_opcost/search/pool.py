@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from pyomo_opcost.policy import Cell, Decision
 from pyomo_opcost.policy.rule import Rule
 from pyomo_opcost.regression import Box
 from pyomo_opcost.tolerances import CANCELLED, ROUNDING
+
+_FAR = 1e8  # of a prediction's unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +71,15 @@ class Pool:
             return
         new, policy = point.piece, self._instance.policy
         assert new.x is not None
-        key = new.x / policy.units.column
-        if policy.cell is not Cell.OBJECTIVE:
+        key, units = new.x / policy.units.column, policy.units
+        # Far out, the offset is the difference of two huge numbers, and has no digits left.
+        if policy.cell is Cell.OBJECTIVE:
+            new = replace(new, offset=policy.value(new.x, 0 * point.predictions))
+        elif np.any(
+            policy.used & (abs(point.predictions - units.centre) > _FAR * units.prediction)
+        ):
+            return
+        else:
             key = np.append(new.gradient * policy.units.prediction, new.offset) / policy.units.value
         if all(np.any(np.abs(key - old) > CANCELLED * (1 + np.abs(key))) for old in self._keys):
             self._keys.append(key)

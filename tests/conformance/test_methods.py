@@ -61,8 +61,8 @@ def reference(number, kind, side):
     return Goal.budget(side, target - side * constant), best - least
 
 
-def runs_of(method, kind):
-    for number in range(len(CASES)):
+def runs_of(method, kind, every):
+    for number in range((QUESTIONS.index(kind) + 1) % every, len(CASES), every):
         for side in (1,) if kind == "robust" else (1, -1):
             call = Call(case_of(number).problem._declaration, {})
             goals = {"robust": Goal.robust(2.0), "end": Goal.end(side, 2.0)}
@@ -82,11 +82,12 @@ def runs_of(method, kind):
             yield (*CASES[number], side), run, best
 
 
+@pytest.mark.parametrize("every", [4, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("method", _SOURCES, ids=lambda method: method.name)
-def test_every_raw_bound_holds(method):
+def test_every_raw_bound_holds(method, every):
     count = 0
     for kind in QUESTIONS:
-        for label, run, best in runs_of(method, kind):
+        for label, run, best in runs_of(method, kind, every):
             own = [bound for bound in run.certificate.bounds if bound.source == method.name]
             count += len(own)
             # The robust reference samples the good models, and the others close each step.

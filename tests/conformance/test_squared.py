@@ -95,7 +95,7 @@ def test_an_integer_policy_with_a_predicted_continuous_term_gets_an_honest_brack
     case = Case("mixed_blend")
     checks.check_solve(case, "optimistic", 2.0)
     with pytest.warns(oc.OpCostWarning, match="stopped before a proof"):
-        result = case.problem.solve("pessimistic", 2.0, method="affine_rule")
+        result = case.problem.solve("pessimistic", 2.0, method="intervals")
     best = references.optimum(case, references.Question(-1, weight=2.0))
     assert result.status == "feasible"
     assert -np.inf < result.bound <= best <= result.objective + 1e-6
