@@ -35,7 +35,7 @@ _OUTCOMES, _DECISIONS = 1000, 200  # draws
 # Each part may take this share of the time that is then left. The quick ones come first.
 _SHARES = {
     **{"best": 0.4, "value": 0.2, "optimum": 0.4, "own": 0.25, "drivers": 0.15, "outcomes": 0.2},
-    **{"worst": 0.2, "safer": 0.35, "safer_value": 0.3, "regret": 0.5, "decisions": 1.0},
+    **{"worst": 0.2, "safer": 0.35, "safer_value": 0.3, "regret": 0.3, "decisions": 1.0},
 }
 _NO_TIME = "Time ran out before this part had an answer. A longer time limit would give one."
 _STOPPED = "The run was stopped before this part had an answer."

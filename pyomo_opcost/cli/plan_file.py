@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,7 @@ def read_plan_file(
 ) -> dict[str, dict[Hashable, float]]:
     """What the command wrote fixes the first stage, as a Result does. A table fixes its entries."""
     (path, result), columns = split_plan(source), declaration.policy.columns
-    variables = list(dict.fromkeys(name for name, _ in columns))
+    variables = {name: len(_parts(index)) for name, index in columns}
     if whole := path.lower().endswith(".json"):
         entries = _from_json(path, result)
     else:
@@ -75,7 +75,7 @@ def _placed(
     exact: dict[str, list[int]] = {}
     loose: dict[str, list[int]] = {}
     for j, (name, index) in enumerate(columns):
-        text = _text(name, index if isinstance(index, tuple) else [index])
+        text = _text(name, _parts(index))
         exact.setdefault(text, []).append(j)
         loose.setdefault(_gist(text), []).append(j)
     values: dict[int, float] = {}
@@ -83,14 +83,19 @@ def _placed(
         text = _text(name, index)
         if len(places := exact.get(text) or loose.get(_gist(text), [])) != 1:
             alike = [each for each in exact if key(each).startswith(key(name.split("[")[0]))]
+            fault = "ambiguous" if places else "no variable of the model"
             raise DataError(
-                f"{path} gives {text}, which names {len(places) or 'no'} variables of the model. "
+                f"{path} gives {text!r}, which is {fault}. "
                 f"It has {listing(alike or exact, 4)}. Index columns count from left to right."
             )
         if places[0] in values:
             raise DataError(f"{path} gives {text} twice.")
         values[places[0]] = value
     return values
+
+
+def _parts(index: Hashable) -> Sequence[Any]:
+    return index if isinstance(index, tuple) else [index] * (index is not None)
 
 
 def _text(name: str, index: Sequence[Any]) -> str:
@@ -141,12 +146,12 @@ def _from_own_table(sheet: Sheet, result: str) -> Iterator[Entry]:
         yield name, [index], value
 
 
-def _from_plain_table(sheet: Sheet, variables: Sequence[str]) -> Iterator[Entry]:
-    """A row for each value, or a column for each variable. The other columns are the index."""
+def _from_plain_table(sheet: Sheet, variables: Mapping[str, int]) -> Iterator[Entry]:
+    """A row for each value, or a column for each variable, which has so many dimensions."""
     header = {key(name): name for name in sheet.header}
     name = next((header[each] for each in _NAMES if each in header), None)
     if name and "value" in header:
-        others = [c for c in sheet.header if c not in (name, header["value"], ROW_LABELS)]
+        others = _index_columns(sheet, [name, header["value"], ROW_LABELS], max(variables.values()))
         rows = zip(sheet.text([name, *others]).to_numpy(), _values(sheet, ["value"]), strict=True)
         yield from ((row[0], list(row[1:]), value) for row, (value,) in rows)
         return
@@ -156,10 +161,20 @@ def _from_plain_table(sheet: Sheet, variables: Sequence[str]) -> Iterator[Entry]
             f"named after each variable to fix: {listing(variables)}. It has "
             f"{listing(map(repr, sheet.header))}."
         )
-    others = [c for c in sheet.header if c not in named]
-    labels = sheet.text([c for c in others if c != ROW_LABELS] or others).to_numpy()
+    width = max(count for each, count in variables.items() if key(each) in map(key, named))
+    counter = [ROW_LABELS] * (len(sheet.header) - len(named) > width)  # as pandas numbers rows
+    labels = sheet.text(_index_columns(sheet, [*named, *counter], width)).to_numpy()
     for index, values in zip(labels, _values(sheet, named), strict=True):
         yield from ((name, list(index), value) for name, value in zip(named, values, strict=True))
+
+
+def _index_columns(sheet: Sheet, taken: Sequence[str], most: int) -> list[str]:
+    """The one named `index`, or else the first of those that are left."""
+    others = [c for c in sheet.header if c not in taken]
+    index = [c for c in others if key(c) == "index"] or others[:most]
+    if unread := [c for c in others if c not in index]:
+        warn(f"{sheet.source}: {listing(map(repr, unread))} is no variable or index: not read.")
+    return index
 
 
 def _values(sheet: Sheet, names: Sequence[str]) -> np.ndarray:

@@ -125,11 +125,14 @@ class Advice:
         (least, most), both = self._saving, f"{self.trade()} {self.regret()}".strip()
         lead = f"At the forecast, another plan is better by {self.amount(self._behind)}."
         if least > max(small, self._price):
-            answer = "Consider the safer plan." if self._price > 0 else "Change to the safer plan."
+            free = self._price <= 0 and None not in (found.value, found.safer_value)
+            answer = "Change to the safer plan." if free else "Consider the safer plan."
             return "change", answer, both
         if self._behind > small and found.optimum is not None:
             return "change", "Consider changing the plan.", f"{lead} {self.regret()}".strip()
-        if most <= max(small, self._price) and "best" not in found.unfinished:
+        # A search that was cut short may have missed a safer plan with a lower price.
+        worth = small if "safer" in found.unfinished else max(small, self._price)
+        if most <= worth and not {"best", "value"} & {*found.unfinished}:
             return "keep", "Keep the plan.", both
         reason = f"{lead if self._behind >= self._step else ''} {both}".strip()
         return "open", "Whether to change the plan is not settled.", reason or found.gaps["regret"]

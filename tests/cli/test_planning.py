@@ -142,6 +142,8 @@ PLANS = {
     "wide": "shop,vans\neast,3\nwest,6\n",
     "wide, as typed": "My plan\n\n Shop ; VANS \nWest;6,0\n east ;3\n",
     "a Series as pandas saves it": ",vans\neast,3.0\nwest,6.0\n",
+    "with remarks": "shop,vans,remark\neast,3,agreed\nwest,6,\n",
+    "with row numbers": ",shop,vans\n0,east,3\n1,west,6\n",
     "long": "variable,index,value\nvans,east,3\nvans,west,6\n",
     "long, with whole names": "name,value\nvans[east],3\nvans[west],6\n",
 }

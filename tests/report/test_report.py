@@ -109,6 +109,14 @@ def test_a_part_that_runs_out_of_time_reassures_nobody(tmp_path, monkeypatch):
     assert "the safer plan" in page.warnings[0]
 
 
+@pytest.mark.parametrize(("cut", "answer"), [(False, "Keep the plan."), (True, "not settled")])
+def test_a_high_price_counts_only_if_the_search_finished(tmp_path, monkeypatch, cut, answer):
+    monkeypatch.setattr(
+        summary, "is_cut_short", lambda found: cut and "Robust" in getattr(found, "question", "")
+    )
+    assert answer in report(problem(104, 6), tmp_path).parts["top"]
+
+
 def test_no_time_at_all_still_writes_a_page(tmp_path):
     page = report(problem(110, 6), tmp_path, time_limit=0)
     assert "Time ran out" in page.parts["top"]
