@@ -14,6 +14,11 @@ def test_no_answer_is_wrong(seed):
     assert verdict in ("right", "unproved"), f"{trial}: {details}"
 
 
+@pytest.mark.parametrize("seed", [887, 2_000_195])
+def test_a_shifted_tie_and_a_bilinear_duel_are_right(seed):
+    assert PlanTrial(seed).verdict() == ("right", "")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("call", ["safest", "regret"])
 def test_the_judge_sees_an_answer_that_is_spoiled_by_a_hundredth(call):

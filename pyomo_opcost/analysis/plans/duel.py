@@ -86,7 +86,8 @@ class Duel:
             self._add_ball(draft)
         for plan in excluded:
             program.constrain("optimality", "other", _distance(rivals, plan, x), lower=1.0)
-        if least > -INF:
+        # With products in it, this row has made SCIP's bound tightening cut off the optimum.
+        if least > -INF and rivals.cell is Cell.RHS and exact is None and not space.links:
             program.constrain("optimality", "gains", top - cost, lower=least, unit=unit)
         settings = call.settings if rivals is evaluator.policy else call.settings.auxiliary()
         found = solve(draft.finish(cost - top), replace(settings, rel_gap=gap / unit))
