@@ -114,6 +114,17 @@ def test_a_formula_on_a_logarithm(ask):
     assert [entry["value"] for entry in found] == pytest.approx(list(means))
 
 
+def test_a_formula_for_a_quantile_and_for_a_chance(ask):
+    def predicted(line, flags=FLAGS):
+        return [entry["value"] for entry in ask(line, flags).results[0]["predictions"]["demand"]]
+
+    expected = smf.quantreg(FORMULA, PAST).fit(q=0.8).predict(NEXT)
+    assert predicted("solve --loss quantile:0.8") == pytest.approx(list(expected))
+    write("past.csv", csv(PAST.assign(busy=np.where(busy := PAST["sales"] > 115, "yes", "no"))))
+    found = predicted("solve --loss logistic", f"{FILES} --formula 'busy ~ shop'")
+    assert found == pytest.approx(list(busy.groupby(PAST["shop"]).mean()))
+
+
 def test_simulate_writes_draws_regret_and_a_picture(ask):
     found = ask("simulate --plan two.csv --draws 20 --noise --seed 3 --csv a.csv --plot a.svg")
     names = {}
