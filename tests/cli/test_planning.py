@@ -118,8 +118,8 @@ def test_a_formula_for_a_quantile_and_for_a_chance(ask):
     def predicted(line, flags=FLAGS):
         return [entry["value"] for entry in ask(line, flags).results[0]["predictions"]["demand"]]
 
-    expected = smf.quantreg(FORMULA, PAST).fit(q=0.8).predict(NEXT)
-    assert predicted("solve --loss quantile:0.8") == pytest.approx(list(expected))
+    expected = smf.quantreg(FORMULA, PAST).fit(q=0.75).predict(NEXT)
+    assert predicted("solve --loss quantile:0.75") == pytest.approx(list(expected))
     write("past.csv", csv(PAST.assign(busy=np.where(busy := PAST["sales"] > 115, "yes", "no"))))
     found = predicted("solve --loss logistic", f"{FILES} --formula 'busy ~ shop'")
     assert found == pytest.approx(list(busy.groupby(PAST["shop"]).mean()))
