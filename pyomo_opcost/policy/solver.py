@@ -103,7 +103,9 @@ class PolicySolver:
         Moving an integer off its bound costs at least its reduced cost, which bounds all the rest.
         """
         policy, lp = self.policy, self._relaxation.solve(predictions, settings)
-        if lp.x is None or lp.duals is None:
+        if lp.x is None or lp.duals is None or lp.bound == -INF:
+            if lp.value < INF and settings.expired:
+                raise OutOfTimeError
             whole = PolicySolver(policy, may_fix=False)
             return lp if lp.value == INF else whole.solve(predictions, settings, start, abs_gap)
         reduced = np.abs(policy.cost_at(predictions) - lp.duals @ policy.matrix_at(predictions))

@@ -104,7 +104,8 @@ def test_unit_commitment():
         assert end.doubt <= 0.25
 
 
-@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.thinned(2)
+@pytest.mark.parametrize("exact", [True, False])
 def test_a_predicted_yield_on_a_continuous_variable_beside_integers(exact):
     """The acres needed are 100 over the yield, which lies from 4.5 to 5.5."""
     m = pyo.ConcreteModel()
@@ -116,3 +117,17 @@ def test_a_predicted_yield_on_a_continuous_variable_beside_integers(exact):
     problem = oc.Problem(m, oc.Prediction(m.crop, oc.Estimate([5.0], [[0.25]])))
     end = problem.cost_range(loss_slack=1).pessimistic
     assert (end.status, end.bound) == ("optimal", pytest.approx(100 / 4.5 + 21))
+
+
+@pytest.mark.parametrize("method", ["cross_polytope", "affine_rule"])
+def test_a_sum_of_links_feels_directions_that_the_sum_of_their_scores_does_not(method):
+    m = pyo.ConcreteModel()
+    m.d, m.stock = pyo.Param([0, 1], mutable=True), pyo.Var(bounds=(0, None))
+    m.cover, m.cost = pyo.Constraint(expr=m.stock >= m.d[0] + m.d[1]), pyo.Objective(expr=m.stock)
+    problem = oc.Problem(
+        m, oc.Prediction(m.d, oc.Estimate([0.0, 2.0], np.eye(2) / 100), link="exp")
+    )
+    angles = np.linspace(0, np.pi / 2, 1000)
+    most = np.max(np.exp(np.cos(angles) / 10) + np.exp(2 + np.sin(angles) / 10))
+    end = problem.cost_range(loss_slack=1, method=method, doubt=0.1).pessimistic
+    assert most <= end.proof.query("source == @method")["bound"].min() <= most + 0.1

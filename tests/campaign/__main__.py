@@ -18,12 +18,14 @@ def run(seed):
     )
 
 
-def main(first=3_000_000, count=10_000, jobs=-1):
+def main(first=4_000_000, count=10_000, jobs=-1):
     counts, tasks = Counter(), map(delayed(run), range(first, first + count))
     for verdict, line in Parallel(jobs, return_as="generator")(tasks):
         counts[verdict] += 1
         if verdict != "right":
             print(line, flush=True)
+        if counts.total() % 250 == 0:
+            print(dict(counts), flush=True)
     print(dict(counts))
     failed = counts["wrong"] + counts["crash"] + counts["refused"]
     return int(failed > 0 or counts["unproved"] > 0.02 * count)

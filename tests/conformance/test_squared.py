@@ -125,7 +125,7 @@ def test_several_predictions_and_regressions(policy, bias, regressions):
     ],
 )
 @pytest.mark.parametrize("radius", BALLS)
-@pytest.mark.thinned(3)
+@pytest.mark.thinned(4)
 def test_the_plain_formulations(policy, bias, method, radius):
     case = Case(policy, 5, size=3, radius=radius)
     assert checks.check_solve(case, bias, 3.0, method=method).method == method

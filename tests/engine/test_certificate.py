@@ -76,7 +76,8 @@ def test_only_the_verifier_constructs_a_checked_point():
 
 def test_only_the_engine_adds_to_the_certificate_of_a_search():
     adding = {name for name, text in SOURCES.items() if "certificate.add(" in text}
-    assert adding == {"engine.py", "learning/training.py"}
+    own_searches = {"learning/training.py", "analysis/plans/record.py", "analysis/plans/safest.py"}
+    assert adding == {"engine.py", *own_searches}
 
 
 @pytest.mark.parametrize(
