@@ -133,7 +133,14 @@ class Advice:
         # A search that was cut short may have missed a safer plan with a lower price.
         worth = small if "safer" in found.unfinished else max(small, self._price)
         if most <= worth and not {"best", "value"} & {*found.unfinished}:
-            return "keep", "Keep the plan.", both
+            why = "is small beside the error bar" if most <= small else "is below that price"
+            gain = f"What a safer plan can gain in the worst case {why}."
+            gain = gain if most >= self._step else ""
+            return (
+                "keep",
+                "Keep the plan.",
+                " ".join(filter(None, [self.trade(), gain, self.regret()])),
+            )
         reason = f"{lead if self._behind >= self._step else ''} {both}".strip()
         return "open", "Whether to change the plan is not settled.", reason or found.gaps["regret"]
 
