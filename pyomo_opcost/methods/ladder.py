@@ -19,6 +19,7 @@ from pyomo_opcost.search.method import Effort, Method, Role, Search, Step
 from pyomo_opcost.search.yardstick import best
 
 RUNGS = (1e-2, 1.0, 1e2, 1e4, 1e6)  # slacks, as shares of the loss
+_NEAR_RUNGS = (3.0, 10.0, 30.0)  # a link can outgrow every solver between two of those
 
 
 class Ladder(Method):
@@ -56,7 +57,7 @@ class Ladder(Method):
 
 def rungs(evaluator: Evaluator, goal: Goal, whole: Region) -> Iterator[Region]:
     """Ever wider sets of models. The last is all of them, if a ball confines them."""
-    for share in RUNGS:
+    for share in sorted(RUNGS + _NEAR_RUNGS * evaluator.structure.linked):
         wider = Goal.extreme(goal.side, share * evaluator.space.loss_size)
         if evaluator.settings.expired:
             return

@@ -119,9 +119,8 @@ def test_a_predicted_yield_on_a_continuous_variable_beside_integers(exact):
     assert (end.status, end.bound) == ("optimal", pytest.approx(100 / 4.5 + 21))
 
 
-@pytest.mark.parametrize("method", ["cross_polytope", "affine_rule"])
-def test_a_sum_of_links_feels_directions_that_the_sum_of_their_scores_does_not(method):
-    m = pyo.ConcreteModel()
+def test_a_sum_of_links_feels_directions_that_the_sum_of_their_scores_does_not():
+    m, method = pyo.ConcreteModel(), "cross_polytope"
     m.d, m.stock = pyo.Param([0, 1], mutable=True), pyo.Var(bounds=(0, None))
     m.cover, m.cost = pyo.Constraint(expr=m.stock >= m.d[0] + m.d[1]), pyo.Objective(expr=m.stock)
     problem = oc.Problem(

@@ -7,7 +7,8 @@ from tests.campaign.judge import Trial
 
 # Each of the later seeds once found a fault.
 @pytest.mark.parametrize(
-    "seed", [*range(60), 72, 204, 307, 384, 419, 453, 560, 814, 843, 1083, 3326, 1000722, 2000047]
+    "seed",
+    [*range(60), 72, 204, 307, 384, 419, 453, 560, 814, 843, 1083, 3326, 1000722, 2000047, 3000445],
 )
 def test_no_answer_is_wrong(seed):
     trial = Trial(seed)
