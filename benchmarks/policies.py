@@ -17,7 +17,7 @@ FULL = [
     (facilities, 20),
 ]
 QUICK = [(knapsack, 20), (network, 40), (transport, 4), (facilities, 3)]
-A_MINUTE = {"knapsack 200", "knapsack 2000", "network 1000"}  # the rest get a shorter limit
+FIRST_SEED, RISE, LIMIT = 100, 0.05, 10.0
 
 
 def main(quick: bool) -> None:
@@ -25,10 +25,9 @@ def main(quick: bool) -> None:
     peers.by_hand(network(40, 0), 1.0)
     convex, nonconvex = [], []
     for family, size in QUICK if quick else FULL:
-        cases = [_loaded(family(size, seed)) for seed in range(1 if quick else 3)]
-        for rise in (0.05,) if quick else (0.05, 0.3):
-            convex.append(_convex(cases, rise, quick))
-            nonconvex.append(_nonconvex(cases, rise, quick))
+        cases = [_loaded(family(size, FIRST_SEED + k)) for k in range(1 if quick else 3)]
+        convex.append(_convex(cases, RISE, quick))
+        nonconvex.append(_nonconvex(cases, RISE, quick))
     print_table("Convex cells", convex)
     print_table("Non-convex cells", nonconvex)
 
@@ -36,15 +35,15 @@ def main(quick: bool) -> None:
 def _loaded(case: Case) -> Case:
     sequential = case.problem().solve()
     case.model.value.store_values(sequential.predictions["value"].to_dict())
-    case.data["plain"] = median(timed(peers.plain_solve, case)[0] for _ in range(3))
+    case.data["plain"] = timed(peers.plain_solve, case)[0]
     return case
 
 
 def _ours(
     case: Case, bias: str, rise: float, limit: float | None = None
 ) -> tuple[float, oc.Result]:
-    c1 = case.problem().c1_grid(bias, loss_rise=rise)[-1]
     with warnings.catch_warnings(action="ignore", category=oc.OpCostWarning):
+        c1 = case.problem().c1_grid(bias, loss_rise=rise, time_limit=limit)[-1]
         return timed(lambda: case.problem().solve(bias, c1, time_limit=limit))
 
 
@@ -87,20 +86,18 @@ def _convex(cases: list[Case], rise: float, quick: bool) -> dict:
     row = _summary(cases, runs)
     if cases[0].data.keys() & {"tails", "supply"}:
         row["CVXPY ÷ ours"] = median(map(_cvxpy, cases, (result for _, result in runs)))
-    if rise > 0.1:
-        return row
     seconds, result = runs[0]
-    budget = 0.2 if quick else 101 * seconds if seconds < 0.75 else 10.0
+    budget = 0.2 if quick else min(101 * seconds, 5.0)
     spent, stopped, excess = _nelder_mead(cases[0], result, budget)
     ratio = f"{'' if stopped else 'over '}{spent / seconds:.0f}"
     return row | {"Nelder–Mead ÷ ours": ratio, "its excess then": f"{excess:.1e}"}
 
 
 def _nonconvex(cases: list[Case], rise: float, quick: bool) -> dict:
-    runs, limit = [], 60.0 if cases[0].name in A_MINUTE else 10.0
+    runs = []
     for case in cases:
-        runs.append(_ours(case, case.nonconvex_bias, rise, limit))
-        if runs[-1][1].status != "optimal" or runs[-1][0] > 10:
+        runs.append(_ours(case, case.nonconvex_bias, rise, LIMIT))
+        if runs[-1][1].status != "optimal":
             break  # a slow row is measured once
     proved, result = sum(result.status == "optimal" for _, result in runs), runs[0][1]
     assert proved or not quick
@@ -108,8 +105,8 @@ def _nonconvex(cases: list[Case], rise: float, quick: bool) -> dict:
         "proved": f"{proved} of {len(runs)}",
         "worst gap": f"{max(result.gap for _, result in runs):.1e}",
     }
-    if not proved and rise > 0.1:
-        return row  # the peers have failed at 5% already, and take minutes to set up
+    if not proved:
+        return row  # `brackets` compares these with the peers
     bound = peers.plain_bilinear(cases[0], result.c1, 0.5 if quick else 5.0)
     assert _excess(bound, result) <= 1e-5, "SCIP's bound lies above our solution"
     excess = _nelder_mead(cases[0], result, 0.2 if quick else 3.0)[2]

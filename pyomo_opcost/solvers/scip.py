@@ -43,6 +43,8 @@ SAFEGUARDS = {
     "presolving/donotmultaggr": True,
     # With those two off, this step deletes a row whose variable it then fails to aggregate.
     "constraints/linear/dualpresolving": False,
+    # The inequalities that it derives for a product cut off an optimum.
+    "propagating/obbt/createbilinineqs": False,
     "nlpi/ipopt/optfile": str(Path(__file__).with_name("ipopt.opt")),
 }
 """Options that keep SCIP clear of its own faults, through whichever interface it runs."""
