@@ -16,6 +16,7 @@ from pyomo_opcost.errors import DataError, listing
 from pyomo_opcost.saved import read_fit
 from pyomo_opcost.tables.data import Table, column, in_pandas, numeric_column
 from pyomo_opcost.tables.encoding import Constant, Encoder
+from pyomo_opcost.tables.views import as_html, policy_view
 
 __all__ = ["CostRange", "Explanation", "Fit", "Printable", "Result", "Status", "Values", "doubt_of"]
 
@@ -208,7 +209,8 @@ class Result(Printable):
             f"<tr><th {left}>{html.escape(name)}</th><td {left}>{html.escape(text)}</td></tr>"
             for name, text in self._rows()
         )
-        return _paragraph(f"{self.question}: {self.status}") + f"<table>{rows}</table>"
+        title = _paragraph(f"{self.question}: {self.status}")
+        return f"{title}<table>{rows}</table>{as_html(policy_view(self.policy))}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

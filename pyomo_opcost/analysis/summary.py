@@ -68,13 +68,15 @@ class _Survey:
             best = self._call("best", free).perform(sequential)
         except Interrupted:
             raise Interrupted from None
-        x = read_plan(policy, best, free.recourse) if x is None else x
+        whole = read_plan(policy, best, None)
+        if x is None:
+            x = whole if free.recourse is None else np.where(free.recourse, np.nan, whole)
         adapts, movable = np.isnan(x), policy.lower < policy.upper
         # Rivals commit to the same variables as the plan, so that like is compared with like.
         self._free = replace(free, recourse=adapts if adapts.any() else None)
         self._x, self._first, self._fixed = x, ~adapts & movable, free.pinned(x)
         table = pd.DataFrame(
-            {"plan": x, "best": read_plan(policy, best, None)},
+            {"plan": x, "best": whole},
             label_index(policy.columns, "variable"),
         )
         rigid = policy.cell is not Cell.OBJECTIVE and not np.any(adapts & movable)

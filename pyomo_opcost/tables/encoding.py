@@ -14,6 +14,7 @@ import pandas as pd
 from pyomo_opcost.arrays import Indices
 from pyomo_opcost.errors import DataError, listing
 from pyomo_opcost.tables.data import dense, is_default
+from pyomo_opcost.tables.levels import merged, warn_of_lone_levels
 from pyomo_opcost.tables.limits import MOST_FEATURES, within_limit
 
 _NUMBER_AS_TEXT = r"[\s$€£+-]*[\d.,]*\d[\d.,\s]*(?:[eE][+-]?\d+)?[\s%€]*"
@@ -111,11 +112,14 @@ class Encoding:
                     values if declared else values.cat.remove_unused_categories()
                 ).cat.categories
             elif _is_text(values):
+                values = merged(f"Column {name!r}", values)
                 levels = pd.Index(sorted(values.dropna().unique()))
             else:
                 continue
             what = f"The number of levels of column {name!r}"
             within_limit(what, len(levels), MOST_FEATURES, "Drop it, or merge its rare levels")
+            if not declared:
+                warn_of_lone_levels(f"Column {name!r}", values)
             categories[name] = list(dict.fromkeys(map(spelling, levels)))
         return Encoding(categories, {}) if categories else None
 
@@ -148,7 +152,9 @@ def _is_text(values: pd.Series[Any]) -> bool:
 
 def _places(values: pd.Series[Any], levels: Sequence[str]) -> Any:
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
-    places = pd.Index(levels).get_indexer(pd.Index([spelling(each) for each in distinct]))[codes]
+    typed = pd.Series([spelling(each) for each in distinct], dtype=object)
+    known = merged(f"Column {values.name!r}", typed[~pd.isna(distinct)], levels)
+    places = pd.Index(levels).get_indexer(pd.Index(known.combine_first(typed)))[codes]
     if len(gaps := values.index[values.isna() & (places < 0)]):
         raise DataError(
             f"Column {values.name!r} is missing at row {listing(gaps)}. Drop or fill those rows."

@@ -158,6 +158,7 @@ def test_labels_stay_text_and_nothing_is_fetched(tmp_path):
     assert not page.warnings
 
 
+@pytest.mark.slow
 def test_ten_thousand_variables_show_those_that_matter(tmp_path):
     m = pyo.ConcreteModel()
     m.price, m.x = pyo.Param(["a"], mutable=True), pyo.Var(range(10_000), bounds=(0, 1))
