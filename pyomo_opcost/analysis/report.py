@@ -51,7 +51,7 @@ def report(
     space, point, source = evaluator.space, checked.point, verdict.source
     call.declaration.confirm(point.predictions, point.z)
     policies = [point.decision.x] if goal.committed else _best_policies(evaluator, point)
-    shown = _by_component(evaluator.policy.columns, *(x for x in policies if x is not None))
+    shown = by_component(evaluator.policy.columns, *(x for x in policies if x is not None))
     labels = [label for forecast in space.forecasts for label in forecast.labels]
     value, loss = evaluator.instance.shown(point.value), space.loss(point.z)
     cost = evaluator.policy.sense * value
@@ -84,7 +84,7 @@ def report(
         bias=bias,
         c1=c1,
         fits=tuple(fitting.spec.fit(coefficients) for fitting, coefficients in pairs),
-        predictions=_by_component(labels, point.predictions)[0],
+        predictions=by_component(labels, point.predictions)[0],
         policy=shown[0] if shown else {},
         policy_value=value,
         alternatives=tuple(shown[1:]),
@@ -157,7 +157,7 @@ def warn_about(*results: Result) -> None:
                 )
 
 
-def _by_component(labels: Sequence[Label], *vectors: Array) -> list[Values]:
+def by_component(labels: Sequence[Label], *vectors: Array) -> list[Values]:
     groups: dict[str, list[int]] = defaultdict(list)
     for place, (name, _) in enumerate(labels):
         groups[name].append(place)

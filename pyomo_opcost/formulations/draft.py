@@ -16,6 +16,7 @@ from pyomo_opcost.formulations.structure import Structure
 from pyomo_opcost.policy.rule import Rule
 from pyomo_opcost.program import Expr, Feature, Program, dot
 from pyomo_opcost.regression import Box
+from pyomo_opcost.regression.predicted import add_predictions
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Findings:
     rules: Sequence[Rule] = ()
     slopes: Box | None = None
     """On the gradients in z of all the pieces of W."""
+    touching: Sequence[Array] | None = None
+    """If given, each link is relaxed to lines that fit best at these models."""
 
 
 class Draft:
@@ -69,7 +72,9 @@ class Draft:
     def predictions(self) -> Expr:
         units, space = self.instance.policy.units, self.instance.space
         sizes = units.prediction, self.region.change, 0.0 if self.plain else units.centre
-        return space.add_predictions(self.program, self.z, self.scale.z, *sizes)
+        return add_predictions(
+            space, self.program, self.z, self.scale.z, *sizes, self.findings.touching
+        )
 
     def affine(self, offsets: Array, gradients: Array) -> Expr:
         """offsets + gradients·ŷ, straight in z where that saves the prediction variables."""

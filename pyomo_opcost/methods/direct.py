@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -79,6 +79,7 @@ def draft_for(
     *,
     plain: bool = False,
     refined: bool = False,
+    touching: Sequence[Array] | None = None,
 ) -> Draft:
     """A draft that carries everything the pool holds. `refined` trusts the incumbent."""
     pool, slopes = (
@@ -87,7 +88,7 @@ def draft_for(
     )
     if slopes is not None and not np.isfinite(slopes.reach).all():
         slopes = None
-    findings = Findings(pool.pieces, pool.walls, pool.rules, slopes)
+    findings = Findings(pool.pieces, pool.walls, pool.rules, slopes, touching)
     near = best(evaluator, goal)
     if not (refined or region is not None or (near is not None and near.rise > 0 and not plain)):
         near = None
@@ -106,12 +107,17 @@ def draft_for(
     return Draft(evaluator.instance, goal, sizes, region, findings, plain=plain)
 
 
-def solve_directly(search: Search, formulation: Formulation, region: Region | None) -> Outcome:
+def solve_directly(
+    search: Search,
+    formulation: Formulation,
+    region: Region | None,
+    touching: Sequence[Array] | None = None,
+) -> Outcome:
     """Solve, and solve again if only the solver's tolerances stand in the way of a proof."""
     evaluator, goal = search.evaluator, search.goal
 
     def attempt(asked: Goal, refined: bool) -> Outcome:
-        draft = draft_for(evaluator, asked, region, refined=refined)
+        draft = draft_for(evaluator, asked, region, refined=refined, touching=touching)
         return _solve_draft(search, draft, draft.finish(formulation.value(draft)), region)
 
     def distance(tried: Outcome) -> float:

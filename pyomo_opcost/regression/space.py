@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from pyomo_opcost.arrays import INF, Array, Mask, norm, typical
+from pyomo_opcost.arrays import INF, Array, Mask, norm
 from pyomo_opcost.errors import listing
-from pyomo_opcost.program import Expr, Feature, Label, Program, StandardForm, constant, dot
+from pyomo_opcost.program import Expr, Feature, Label, Program, StandardForm, constant
 from pyomo_opcost.regression.fitting import Fitting, Quadratic, held_still
 from pyomo_opcost.regression.links import Link
 from pyomo_opcost.tolerances import CANCELLED, ROUNDING
@@ -53,7 +53,7 @@ class Space:
     ) -> None:
         """`used` marks the predictions that matter to the policy."""
         self.forecasts = forecasts
-        self._places = _slices([len(forecast.labels) for forecast in forecasts])
+        self.places = _slices([len(forecast.labels) for forecast in forecasts])
         self.fittings = [self._without_idle(k, fitting, used) for k, fitting in enumerate(fittings)]
         self.parts = _slices([fitting.size for fitting in self.fittings])
         self.size = self.parts[-1].stop
@@ -61,7 +61,7 @@ class Space:
         self._terms, self._term_slopes = 0 * self.origin, 0 * self.design
         self.spread = 0 * self.origin
         """How widely each f may vary: as its training targets do, if it has any."""
-        for forecast, place in zip(forecasts, self._places, strict=True):
+        for forecast, place in zip(forecasts, self.places, strict=True):
             frame = self.fittings[forecast.source].frame
             rows, part = frame.anchored(forecast.rows), self.parts[forecast.source]
             self.origin[place] = rows @ frame.point + forecast.offset
@@ -71,7 +71,7 @@ class Space:
             fitting = self.fittings[forecast.source]
             moves = np.linalg.norm(self.design[place], axis=1) * fitting.loss_size**0.5
             self.spread[place] = fitting.spread or moves
-        self.links = [(p, f.link) for f, p in zip(forecasts, self._places, strict=True) if f.link]
+        self.links = [(p, f.link) for f, p in zip(forecasts, self.places, strict=True) if f.link]
         self.least = sum(fitting.least for fitting in self.fittings)
         self.slop = sum(fitting.slop for fitting in self.fittings)
         self.loss_size = sum(fitting.loss_size for fitting in self.fittings)
@@ -86,7 +86,7 @@ class Space:
         if fitting.spec.lasso or not flat.any():
             return fitting
         moves = np.zeros(len(flat), bool)
-        for forecast, place in zip(self.forecasts, self._places, strict=True):
+        for forecast, place in zip(self.forecasts, self.places, strict=True):
             if forecast.source == source:
                 moves |= _design(forecast.rows[used[place]], fitting).any(axis=0)
         return fitting.restricted(~flat | moves)
@@ -136,12 +136,14 @@ class Space:
     def features(self) -> frozenset[Feature]:
         """What the regression block holds, with its loss in the objective."""
         program = Program()
-        z, rise = self.add_to(program, 1.0)
-        if self.links:
-            self.add_predictions(program, z, 1.0, np.ones(len(self.origin)))
+        rise = self.add_to(program, 1.0)[1]
         program.variables("", "anchor")
         program.minimize(rise)
-        return StandardForm.of(program).features()
+        squared = {Feature.NONCONVEX, Feature.QUADRATIC_ROW}
+        links = (
+            squared if link.name == "square" else {Feature.NONLINEAR} for _, link in self.links
+        )
+        return StandardForm.of(program).features().union(*links)
 
     def collinear(self) -> str:
         """The features along the free directions."""
@@ -244,40 +246,6 @@ class Space:
         if self.convex and not level:
             rise = held_still(program, rise)
         program.constrain("regression", "good_fit", rise, upper=level, unit=unit)
-
-    def add_predictions(
-        self,
-        program: Program,
-        z: Expr,
-        unit: float,
-        sizes: Array,
-        change: Box | None = None,
-        centre: Array | float = 0.0,
-    ) -> Expr:
-        """Variables for the predictions less `centre`, bounded by `change`, a box on f − origin."""
-        change = change or Box.everything(len(self.origin))
-        box, moves = self.linked(change), np.linalg.norm(self.design, axis=1) * unit
-        labels = [label for forecast in self.forecasts for label in forecast.labels]
-        sizes = np.maximum(sizes, moves)
-        for place, link in self.links:
-            sizes[place] = typical(link.value(np.abs(self.origin[place]) + moves[place]))
-        low, high = box.low - centre, box.high - centre
-        y = program.variables("policy", labels, lower=low, upper=high, unit=sizes) + centre
-        for forecast, place in zip(self.forecasts, self._places, strict=True):
-            f = dot(self.design[place], z) + self.origin[place]
-            names = [("predict_" + name, index) for name, index in forecast.labels]
-            if forecast.link is None:
-                program.constrain("regression", names, y.take(place) - f, lower=0.0, upper=0.0)
-                continue
-            low, high = (self.origin[place] + side[place] for side in (change.low, change.high))
-            size = typical(np.abs(self.origin[place]) + moves[place])
-            score = program.define("regression", names, f, lower=low, upper=high, unit=size)
-            if forecast.link.name == "square":  # which an .lp file can hold
-                body = y.take(place) - score.squared()
-                program.constrain("regression", "square", body, lower=0.0, upper=0.0)
-            else:
-                program.graph(y.take(place), forecast.link, score)
-        return y
 
 
 def _slices(sizes: Sequence[int]) -> list[slice]:

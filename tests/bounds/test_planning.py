@@ -161,3 +161,10 @@ def test_a_big_m_from_the_forecast_stays_on_highs(sense):
     assert (ends.low, ends.high) == pytest.approx((sense * 25.5 - REACH, sense * 25.5 + REACH))
     alone = textbook.declare(m).solve("optimistic", 1, method="outer_approximation")
     assert (alone.solver, alone.policy_value) == ("highs", pytest.approx(sense * 24.95))
+
+
+def test_a_log_link_beside_integers_stays_on_highs():
+    m = textbook.fixed_charge()
+    problem = oc.Problem(m, oc.Prediction(m.d, oc.Estimate([3.0], [[0.01]]), link="exp"))
+    end = problem.cost_range(loss_slack=4, method="outer_approximation").optimistic
+    assert (end.status, end.bound) == ("optimal", pytest.approx(np.exp(2.8) + 5))

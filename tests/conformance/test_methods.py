@@ -27,6 +27,7 @@ CASES = [
     ("transport", {"loss": "huber", "ridge": 1.0}),
     ("knapsack", {"loss": "logistic", "ridge": 1.0}),
     ("overtime", {"link": "softplus"}),
+    ("staffing", {"link": "square"}),
     ("repairman", {"loss": "logistic", "link": "sigmoid"}),
     ("whole_blend", {"loss": "quantile"}),
     ("knapsack", {"radius": 0.3, "intercept": False}),

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pyomo_opcost.analysis.call import Call
-from pyomo_opcost.analysis.report import Unproved, _by_component
+from pyomo_opcost.analysis.report import Unproved, by_component
 from pyomo_opcost.analysis.standard_errors import outside_the_data
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.certificate import Cause, Certificate, Status, Verdict
@@ -132,8 +132,8 @@ def result_at(
         bias="pessimistic",
         c1=None,
         fits=tuple(fitting.spec.fit(coefficients) for fitting, coefficients in pairs),
-        predictions=_by_component(labels, point.predictions)[0],
-        policy=_by_component([columns[j] for j in known.tolist()], x[known])[0],
+        predictions=by_component(labels, point.predictions)[0],
+        policy=by_component([columns[j] for j in known.tolist()], x[known])[0],
         alternatives=(),
         loss=space.loss(point.z),
         least_loss=space.least,
