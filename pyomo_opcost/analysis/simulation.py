@@ -12,6 +12,7 @@ import pandas as pd
 from pyomo_opcost.display.plots import plot_simulation
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.results import Printable
+from pyomo_opcost.tables.views import as_html, shaky_view
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -79,6 +80,9 @@ class Simulation(Printable):
     def plot(self, ax: Axes | None = None) -> Axes:
         """A histogram of the values, with the nominal one and the 5% and 95% quantiles."""
         return plot_simulation(self.values, self.nominal, self.quantile([0.05, 0.95]), ax)
+
+    def _repr_html_(self) -> str:
+        return super()._repr_html_() + as_html(shaky_view(self.decisions))
 
     def __str__(self) -> str:
         changed = self.decisions["changed"]
