@@ -20,7 +20,7 @@ class Problem(TradeOffs, ErrorBars, Plans, Files):
     known. The others are the first stage, which `with_plan`, `robust` and `regret` hold fixed.
 
     The model is read here, as it stands, and never changed. Every call that solves takes `solver`,
-    `method`, `time_limit`, `rel_gap`, `tee`, `solver_options` and `progress`.
+    `method`, `time_limit`, `rel_gap`, `tee`, `solver_options`, `progress` and `n_jobs`.
 
     Raises `UnsupportedModelError` for what is not linear in the variables and in the forecast, and
     `DataError` for a name or label that does not match.

@@ -30,8 +30,14 @@ class ErrorBars(Declared):
     ) -> CostRange:
         """The least and greatest value of the best policy over all good models.
 
+        A model is good if its loss is within a slack of the least. Give one of `loss_slack`, in the
+        loss's units; `relative_slack`, a share of the least; or `confidence`, for Scheffé's region.
         With `doubt`, an end stops once its bound lies within that share of its move from the
-        nominal value.
+        nominal value. The CostRange has a Result for each end, and proved limits `low` and `high`.
+        An end is infinite if a good model leaves no feasible policy.
+
+        Raises InfeasibleError if the best fit leaves none, and DataError for a slack that does not
+        suit the forecast.
         """
         slacks = (loss_slack, relative_slack, confidence)
         ends = self._perform(

@@ -21,13 +21,22 @@ class TradeOffs(Declared):
     def solve(
         self, bias: str | None = None, c1: float = 0.0, **options: Unpack[CallOptions]
     ) -> Result:
-        """Minimise loss ± c1·(the best policy's value). With no bias: fit, then optimise."""
+        """Minimise loss ± c1·(the best policy's value). With no bias: fit, then optimise.
+
+        `bias` is "optimistic" or "pessimistic", and `c1` is in units of loss per unit of value.
+        Returns a Result, with a warning if it is not proved. Raises InfeasibleError if no policy
+        is feasible, and UnboundedError if the policy, or the bias, gains without limit.
+        """
         result = self._perform(options, lambda call: solve.solve(call, bias, c1))
         warn_about(result)
         return result
 
     def explain(self, bias: str | None = None, **options: Unpack[Options]) -> Explanation:
-        """Where the predictions enter, and the method and solver that `solve` would use."""
+        """Where the predictions enter, and the method and solver that `solve` would use.
+
+        It calls no solver. Raises DataError or SolverError for a `method` or `solver` that does
+        not fit.
+        """
         return solve.explain(Call(self._declaration, options), bias)
 
     def budget(
@@ -37,7 +46,12 @@ class TradeOffs(Declared):
         at_least: float | None = None,
         **options: Unpack[CallOptions],
     ) -> Result:
-        """The best-fitting model under which the best policy's value meets the target."""
+        """The best-fitting model under which the best policy's value meets the target.
+
+        Give `at_most` or `at_least`, in the objective's units. The Result's `objective` is that
+        model's loss. Raises InfeasibleError if none is found; its message says which models are
+        ruled out, and its `nearest` is the closest value.
+        """
         goal = budget.budget_goal(self._declaration, at_most, at_least)
         result = self._perform(options, lambda call: budget.budget(call, goal))
         warn_about(result)
@@ -68,7 +82,11 @@ class TradeOffs(Declared):
         n_jobs: int = 1,
         **options: Unpack[Options],
     ) -> sweep.Sweep:
-        """A Result for each c1, by default for `c1_grid(bias)`. `test` is held-out (X, y)."""
+        """A Result for each c1, by default for `c1_grid(bias)`. `test` is held-out (X, y).
+
+        `n_jobs` spreads the points over processes. A point that fails keeps its place in the
+        Sweep, with its error.
+        """
 
         def work(call: Call) -> sweep.Sweep:
             values = grid.c1_grid(call, bias) if c1 is None else c1
@@ -83,5 +101,9 @@ class TradeOffs(Declared):
         return self._perform(options, lambda call: grid.c1_grid(call, bias, loss_rise, points))
 
     def breakpoints(self, bias: str, c1_max: float, **options: Unpack[Options]) -> pd.DataFrame:
-        """A row for each c1 up to `c1_max` at which the set of best policies changes."""
+        """A row for each c1 up to `c1_max` at which the set of best policies changes.
+
+        Each row has the value before and after, and the variables and constraints that change.
+        Raises UnsupportedModelError where the value is not piecewise linear; use `sweep` there.
+        """
         return self._perform(options, lambda call: breakpoints.breakpoints(call, bias, c1_max))
