@@ -24,7 +24,7 @@ from pyomo_opcost.search.method import Effort, Search, Step
 from pyomo_opcost.tolerances import WHOLE
 
 _PATIENCE, _HEADWAY = 12, 0.9  # it ends once a doubling of the splits cuts the gap by less
-_MOST_SPLITS = 500
+_TURN, _MOST_SPLITS = 100, 500  # after its turn, the methods that end in a proof go first
 _MOST_PLACES = 12
 _APART = 0.1  # places closer than this show no direction in which to cut
 
@@ -48,6 +48,8 @@ class Slicing(AffineRuleBound):
             nodes.sort(key=lambda node: node.ceiling)
             yield view.bound(nodes[-1].ceiling, self.name, "clarabel")
             gaps.append(nodes[-1].ceiling - view.reached)
+            if len(gaps) == _TURN:
+                yield Effort.LAST
             stalled = len(gaps) > _PATIENCE and not gaps[-1] < _HEADWAY * gaps[len(gaps) // 2]
             if stalled or len(gaps) > _MOST_SPLITS or not (children := tree.split(nodes.pop())):
                 return

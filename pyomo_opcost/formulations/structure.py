@@ -51,7 +51,8 @@ class Structure:
     @property
     def is_large(self) -> bool:
         """Whether a global solver is likely to take long."""
-        return self.variables * self.coefficients > _SMALL or self.coefficients > _FEW
+        dimension = min(self.coefficients, self.predictions)
+        return self.variables * dimension > _SMALL or dimension > _FEW
 
     @property
     def has_pieces(self) -> bool:
