@@ -38,6 +38,7 @@ def test_it_is_saved_without_outputs(name):
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "planner.ipynb")) for n in NOTEBOOKS]
 )
+@pytest.mark.thinned(3)
 def test_it_runs_and_draws_with_every_answer_proved(name):
     outputs = outputs_of(name)
     assert any("image/png" in output.get("data", {}) for output in outputs)

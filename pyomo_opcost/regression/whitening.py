@@ -75,6 +75,8 @@ def whiten(spec: Specification, curvature: float, loss_size: float) -> Frame:
         pull = target @ stacked @ basis
         multiplier = _ball_multiplier(pull, bend, width, spec.radius)
     beta = basis @ (pull / (bend + multiplier * width))
+    if not multiplier:  # with no intercept to absorb them, large means cost digits
+        beta += basis @ ((target - stacked @ beta) @ (stacked @ basis) / bend)
     basis = basis / np.sqrt(bend + max(multiplier, least_multiplier) * width)
     null = null * (
         least_multiplier**-0.5 if least_multiplier else _usual_length(basis, spec.scales)

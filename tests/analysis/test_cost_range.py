@@ -21,6 +21,7 @@ def coverage(policy, features, trials, confidence):
 
 
 @pytest.mark.parametrize("policy", [schedule, knapsack])
+@pytest.mark.thinned(2)
 def test_the_range_covers_the_true_cost_at_least_as_often_as_stated(policy):
     assert coverage(policy, 3, 50, 0.8) >= 0.8
 

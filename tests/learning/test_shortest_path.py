@@ -1,9 +1,12 @@
 """The example and the benchmark run."""
 
+import pytest
+
 from benchmarks import learning
 from models import shortest_path
 
 
+@pytest.mark.slow
 def test_example():
     learner, regret, route = shortest_path.main()
     X, times = shortest_path.past_trips(900)

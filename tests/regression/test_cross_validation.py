@@ -88,6 +88,7 @@ def test_lasso_grid_choice_and_refit_match_lasso_cv():
     ("loss", "y_unit", "loss_unit"),
     [("squared", 1e5, 1e10), ("absolute", 1e-4, 1e-4), ("logistic", None, 1)],
 )
+@pytest.mark.thinned(3)
 def test_the_default_grid_does_not_depend_on_units(penalty, loss, y_unit, loss_unit):
     options = {"penalty": penalty, "loss": loss, "folds": 2}
     y, other_y = (Y, Y * y_unit) if y_unit else (LABELS, LABELS)

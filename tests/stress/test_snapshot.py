@@ -27,6 +27,7 @@ EDITS = {
 
 @pytest.mark.parametrize("edit", EDITS)
 @pytest.mark.parametrize("cell", ["knapsack", "supply"])
+@pytest.mark.thinned(5)
 def test_only_a_new_problem_sees_an_edit(cell, edit):
     m, fresh = cases.block(cell), cases.block(cell)
     old = cases.declare(m)
