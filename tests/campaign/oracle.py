@@ -76,10 +76,12 @@ class Oracle:
             [np.linalg.solve(*pair) for pair in pairs if abs(np.linalg.det(pair[0])) > 0.1]
         )
 
-    @cached_property
+    @property
     def angles(self):
-        """All round, and along each direction in which a row's f stays as it is."""
-        rows = np.vstack([self.problem.training.X, self.problem.X_new, np.eye(2)])
+        """All round, and along each direction in which an f, or a row's side, stays as it is."""
+        problem = self.problem
+        sides = problem.policy.rows[:, -1, :2] @ problem.X_new
+        rows = np.vstack([problem.training.X, problem.X_new, sides, np.eye(2)])
         along = np.arctan2(rows[:, 0], -rows[:, 1])
         angles = np.concatenate(
             [np.linspace(0, 2 * np.pi, 96, endpoint=False), along, along + np.pi]
