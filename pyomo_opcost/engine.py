@@ -177,8 +177,8 @@ class Run:
         return [_Turn(m, m.effort(self.evaluator.structure, self.goal)) for m in methods]
 
     def _retire(self, turn: _Turn, last: Declined | None) -> None:
-        if turn.cut_short:  # it starts again if another goal leaves it time
-            turn.steps = None
+        if turn.cut_short:  # it starts again, after the quick ones, if there is time left
+            turn.steps, turn.effort = None, max(turn.effort, Effort.MODERATE)
             return
         self._queue.remove(turn)
         if last is not None:

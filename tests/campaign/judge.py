@@ -128,7 +128,7 @@ class Trial:
     def solve(self, results=None):
         user = self.user
         theta, best = self.oracle.least_score(self.side, self.c1)
-        runs_away = abs(theta).max() > 1e5 and best < -1e3
+        runs_away = abs(theta).max() > 1e4 and best < -1e3
         if runs_away and (self.plain.training.outlier is not None or self.plain.link == "exp"):
             self.call = "cost_range"  # the optimum lies beyond the oracle's reach
             return self.cost_range()
