@@ -1,3 +1,4 @@
+import signal
 from collections import Counter
 
 import pytest
@@ -28,6 +29,14 @@ def conflicts(monkeypatch):
     monkeypatch.setattr(engine.Run, "finish", record)
     yield found
     assert not found
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c():
+    """A background job starts with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

@@ -31,6 +31,7 @@ from pyomo_opcost.solvers.scip_tangents import add_epigraphs
 # (careful, feasibility tolerance). An LP that fails at one tolerance mostly passes at a wider one.
 _ATTEMPTS = ((False, 1e-8), (True, 1e-8), (False, 1e-7), (False, 1e-6))
 _BEAT = 0.1  # seconds
+_PRODUCT_CUTS = "propagating/obbt/createbilinineqs"
 SAFEGUARDS = {
     # Branching alone: what SCIP infers from a pair with an unbounded variable can be wrong.
     "constraints/SOS1/sepafreq": -1,
@@ -43,8 +44,8 @@ SAFEGUARDS = {
     "presolving/donotmultaggr": True,
     # With those two off, this step deletes a row whose variable it then fails to aggregate.
     "constraints/linear/dualpresolving": False,
-    # The inequalities that it derives for a product cut off an optimum.
-    "propagating/obbt/createbilinineqs": False,
+    # The inequalities that it derives for a product in a row cut off an optimum.
+    _PRODUCT_CUTS: False,
     "nlpi/ipopt/optfile": str(Path(__file__).with_name("ipopt.opt")),
 }
 """Options that keep SCIP clear of its own faults, through whichever interface it runs."""
@@ -127,6 +128,9 @@ def _run(form: StandardForm, settings: Settings, attempt: int = 0) -> Solution:
     if careful:
         model.setEmphasis(scip.SCIP_PARAMEMPHASIS.NUMERICS)
     _configure(model, settings, tolerance)
+    if np.all(form.products.first == form.products.second):
+        # With products in the objective alone they have done no harm, and a proof can need them.
+        model.setParam(_PRODUCT_CUTS, True)
     try:
         with nullcontext() if settings.tee else _MUTED_STDERR:
             x = _build(model, form, settings)

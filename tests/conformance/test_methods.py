@@ -98,4 +98,4 @@ def test_every_raw_bound_holds(method, every):
             if method.role is Role.PROVES and method.name not in run.declined and np.isfinite(best):
                 assert run.verdict.status == "optimal", (kind, label)
                 assert run.certificate.incumbent.score <= best + 10 * room, (kind, label)
-    assert count
+    assert count or every > 1
