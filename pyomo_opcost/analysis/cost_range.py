@@ -18,7 +18,7 @@ from pyomo_opcost.policy.diagnosis import conflict
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.regression.covariance import Covariance
 from pyomo_opcost.regression.sampling import Distance, sampling_of
-from pyomo_opcost.results import ONE_PLAN, CostRange, Result
+from pyomo_opcost.results import CostRange, Result
 from pyomo_opcost.tables.data import exactly_one, number
 from pyomo_opcost.tolerances import FORGIVEN
 
@@ -71,10 +71,7 @@ def between(
         _end(call, run, name, [*notes]) if feasible or run.point else _unmended(call, run, nominal)
         for run, name in zip(runs, names, strict=True)
     ]
-    parts = [ends[0], nominal, ends[1]]
-    if call.declaration.plan is not None:
-        parts = [replace(part, _quantity=ONE_PLAN) for part in parts]
-    return CostRange(parts[0], parts[1], parts[2], max(slacks))
+    return CostRange(ends[0], nominal, ends[1], max(slacks))
 
 
 def require_nominal(call: Call) -> bool:

@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import chain
 
 import numpy as np
-from scipy import sparse, stats
+from scipy import stats
 
 from pyomo_opcost.analysis.slopes import Tangent
 from pyomo_opcost.analysis.standard_errors import joint_root
@@ -141,23 +141,8 @@ class Radii:
 
 def _effects(evaluator: Evaluator) -> Array:
     """A row for each number in the policy's problem that z can change: its gradient in z."""
-    policy, space = evaluator.policy, evaluator.space
-    held = policy.lower == policy.upper
-    fixed = np.where(held, policy.lower, 0.0)
-    bounded = np.isfinite(policy.row_lower) | np.isfinite(policy.row_upper)
-    each = sparse.eye_array(len(space.origin), format="csr")
-    maps = sparse.vstack(
-        [
-            policy.cost_slope[np.flatnonzero(~held)],
-            sparse.csr_array(policy.exposure(fixed)[None]),
-            policy.row_gradients(fixed)[np.flatnonzero(bounded)],
-            each[np.unique(policy.cross.prediction[~held[policy.cross.column]])],
-        ],
-        format="csr",
-    )
-    if space.links:  # a sum of links is no function of the sum
-        maps = each[np.unique(maps.nonzero()[1])]
-    maps = maps[np.unique(maps.nonzero()[0])]
+    space = evaluator.space
+    maps = evaluator.policy.felt(linked=bool(space.links))
     effects = maps @ space.design
     return np.where(np.abs(effects) > CANCELLED * (abs(maps) @ np.abs(space.design)), effects, 0.0)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -48,12 +49,11 @@ def report(
     )
     if checked is None:
         raise no_answer(run)
-    space, point, source = evaluator.space, checked.point, verdict.source
-    call.declaration.confirm(point.predictions, point.z)
+    point, source = checked.point, verdict.source
+    model = model_fields(call, point)
     policies = [point.decision.x] if goal.committed else _best_policies(evaluator, point)
     shown = by_component(evaluator.policy.columns, *(x for x in policies if x is not None))
-    labels = [label for forecast in space.forecasts for label in forecast.labels]
-    value, loss = evaluator.instance.shown(point.value), space.loss(point.z)
+    value, loss = evaluator.instance.shown(point.value), model["loss"]
     cost = evaluator.policy.sense * value
     objective = value if goal.is_extreme else loss + goal.value_weight * goal.side * cost
     proof = [
@@ -74,22 +74,16 @@ def report(
     bound, doubt = limit(verdict.bound), None
     if goal.is_extreme and not goal.committed:
         doubt = doubt_of(bound, value, evaluator.instance.shown(evaluator.nominal.value))
-    pairs = zip(space.fittings, space.coefficients(point.z), strict=True)
-    caveats = [*call.declaration.assumptions, *(f.spec.loss.note for f in space.fittings)]
-    caveats += outside_the_data(call.declaration)
+    caveats = model_caveats(call)
     caveats += [method.caveat for method in run.ran if source and method.name == source.source]
     named = call.method if call.method in [method.name for method in run.ran] else None
     return Result(
         question=question,
         bias=bias,
         c1=c1,
-        fits=tuple(fitting.spec.fit(coefficients) for fitting, coefficients in pairs),
-        predictions=by_component(labels, point.predictions)[0],
         policy=shown[0] if shown else {},
         policy_value=value,
         alternatives=tuple(shown[1:]),
-        loss=loss,
-        least_loss=space.least,
         objective=objective,
         bound=bound,
         gap=verdict.gap,
@@ -99,10 +93,31 @@ def report(
         seconds=time.monotonic() - call.started,
         notes=tuple(dict.fromkeys(filter(None, [*notes, *caveats, _why_unproved(run, verdict)]))),
         _quantity=None if call.declaration.plan is None or goal.committed else ONE_PLAN,
-        _destination=call.declaration.directory,
         doubt=doubt,
         _proof=tuple((name, limit(score), at - call.started) for name, score, at in proof),
+        **model,
     )
+
+
+def model_fields(call: Call, point: Point) -> dict[str, Any]:
+    """What a Result says of its model, once the user's own model is confirmed there."""
+    space = call.evaluator.space
+    call.declaration.confirm(point.predictions, point.z)
+    labels = [label for forecast in space.forecasts for label in forecast.labels]
+    pairs = zip(space.fittings, space.coefficients(point.z), strict=True)
+    return {
+        "fits": tuple(fitting.spec.fit(coefficients) for fitting, coefficients in pairs),
+        "predictions": by_component(labels, point.predictions)[0],
+        "loss": space.loss(point.z),
+        "least_loss": space.least,
+        "_destination": call.declaration.directory,
+    }
+
+
+def model_caveats(call: Call) -> list[str]:
+    """The notes that hold whatever was asked."""
+    losses = (fitting.spec.loss.note for fitting in call.evaluator.space.fittings)
+    return [*call.declaration.assumptions, *losses, *outside_the_data(call.declaration)]
 
 
 def no_answer(run: Run) -> SolverError:

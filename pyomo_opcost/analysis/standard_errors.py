@@ -52,9 +52,9 @@ def in_standard_errors(call: Call, what: str) -> list[Sampling]:
     ):
         return found
     specs = [as_covariance(*pair) for pair in zip(space.fittings, found, strict=True)]
-    forecasts, start = [], 0
-    for forecast in declaration.forecasts:
-        k, place = forecast.source, slice(start, start := start + len(forecast.labels))
+    forecasts = []
+    for forecast, place in zip(declaration.forecasts, space.places, strict=True):
+        k = forecast.source
         if specs[k] is not declaration.specs[k]:
             moves = along(space.design[place, space.parts[k]], found[k].root)
             rows = np.pad(moves, ((0, 0), (0, len(specs[k].features) + 1 - moves.shape[1])))

@@ -15,15 +15,13 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
-from pyomo_opcost.arrays import INF, Array, Sparse, norm
+from pyomo_opcost.arrays import INF, Array, norm
 from pyomo_opcost.bounds.region import proved_region
 from pyomo_opcost.bounds.slices import Slice
 from pyomo_opcost.certificate import Bound
 from pyomo_opcost.errors import UnsupportedModelError
 from pyomo_opcost.formulations import Draft, Goal
-from pyomo_opcost.policy import Policy
 from pyomo_opcost.program import dot
 from pyomo_opcost.regression.sets.ellipsoid import Ellipsoid, ellipsoid, least_bend
 from pyomo_opcost.search.incumbent import alternate, tangent
@@ -123,7 +121,7 @@ def outline(search: Search) -> Outline:
     shape, rise = _enclosure(search, level + space.slop, price * slope)
     if shape is None or (goal.is_budget and not price):
         raise UnsupportedModelError("No ellipsoid holds the good models.")
-    shape = shape.seen_through(_felt(policy, linked=bool(space.links)) @ space.design)
+    shape = shape.seen_through(policy.felt(linked=bool(space.links)) @ space.design)
     shape = shape.turned_to(-slope @ shape.axes)
     if space.convex and not rise.bend:
         rise = replace(rise, slope=price * norm(slope @ shape.axes))
@@ -133,16 +131,6 @@ def outline(search: Search) -> Outline:
     target = goal.max_value if goal.is_budget else 0.0
     penalty = Penalty(rise.level / price - target, rise.slope / price, rise.bend / price)
     return Outline(search, shape, penalty, limit, price)
-
-
-def _felt(policy: Policy, *, linked: bool) -> Sparse:
-    """The sums of predictions through which the policy feels the model."""
-    each = sparse.eye_array(len(policy.used), format="csr")
-    if linked:  # a sum of links is no function of the sum
-        return each[np.flatnonzero(policy.used)]
-    sums = [policy.row_slope, policy.cost_slope, policy.offset_slope[None]]
-    maps = sparse.vstack([*sums, each[policy.cross.prediction]], "csr")
-    return maps[np.diff(maps.indptr) > 0]
 
 
 def _price(search: Search, point: Point, slope: Array) -> float:

@@ -17,19 +17,16 @@ from pyomo_opcost.program import label_text
 from pyomo_opcost.solvers import Settings
 from pyomo_opcost.tolerances import SOLVER_NOISE
 
-_SMALL = 1e-6  # of the row's largest continuous term, each at its variable's unit
-_SHOWS = 1e-4  # the share of that term to which the small one is pushed
+_SHOWS = 1e-4  # the share of its row's largest term to which a small one is pushed
 
 
 def refuse_hidden_terms(
     policy: Policy, predictions: Array, decision: Decision, settings: Settings
 ) -> None:
-    entries, unit, x = abs(policy.matrix).tocoo(), policy.units.column, decision.x
-    terms = entries.data * unit[entries.col]
-    largest = max_by(entries.row, terms * ~policy.integer[entries.col], len(policy.rows))
-    small = np.flatnonzero((terms > 0) & (terms < _SMALL * largest[entries.row]))
-    if x is None or not small.size:
+    x = decision.x
+    if x is None or policy.faint_terms is None:
         return
+    entries, small, largest = policy.faint_terms
     # Scaling spreads one small coefficient over a cycle of rows, so blame the smallest as written.
     ratios = entries.data / max_by(entries.row, entries.data, len(policy.rows))[entries.row]
     blamed = int(np.argmin(np.where(np.isin(entries.col, entries.col[small]), ratios, np.inf)))

@@ -10,9 +10,11 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from pyomo_opcost.arrays import Array, Indices, Mask, Sparse
+from pyomo_opcost.arrays import Array, Indices, Mask, Sparse, max_by
 from pyomo_opcost.program import Label
 from pyomo_opcost.tolerances import FEASIBLE, ROUNDING
+
+_FAINT = 1e-6  # of a row's largest continuous term, each at its variable's unit
 
 
 class Cell(Enum):
@@ -114,6 +116,25 @@ class Policy:
         terms = np.append(terms, np.abs(self.offset_slope) * units.prediction)
         terms = terms[terms > 0]
         return float(np.quantile(terms, 0.25, method="lower")) if terms.size else units.value
+
+    @cached_property
+    def faint_terms(self) -> tuple[Sparse, Indices, Array] | None:
+        """|matrix|, its entries that a solver may not price, and each row's largest term."""
+        entries = abs(self.matrix).tocoo()
+        terms = entries.data * self.units.column[entries.col]
+        largest = max_by(entries.row, terms * ~self.integer[entries.col], len(self.rows))
+        faint = np.flatnonzero((terms > 0) & (terms < _FAINT * largest[entries.row]))
+        return (entries, faint, largest) if faint.size else None
+
+    def felt(self, *, linked: bool) -> Sparse:
+        """A row for each sum of predictions on which the problem depends."""
+        each = sparse.eye_array(len(self.offset_slope), format="csr")
+        limited = np.flatnonzero(np.isfinite(self.row_lower) | np.isfinite(self.row_upper))
+        sums = [self.row_slope[limited], self.cost_slope, self.offset_slope[None]]
+        maps = sparse.vstack([*sums, each[np.unique(self.cross.prediction)]], "csr")
+        rows, predictions = maps.nonzero()
+        # A sum of links is no function of the sum.
+        return each[np.unique(predictions)] if linked else maps[np.unique(rows)]
 
     def cost_at(self, predictions: Array) -> Array:
         return np.asarray(self.cost + self.cost_slope @ predictions)

@@ -37,7 +37,9 @@ class PolicySolver:
     """One thread's solver for one policy."""
 
     def __init__(self, policy: Policy, *, may_fix: bool = True) -> None:
-        self.policy, self._may_fix = policy, may_fix
+        self.policy = policy
+        free = np.count_nonzero(policy.integer & (policy.lower < policy.upper))
+        self._fixes_integers = may_fix and free > _MANY_INTEGERS
         self._model: LinearModel | None = None
         self._predicted = np.flatnonzero(policy.predicted_rows)
 
@@ -53,10 +55,7 @@ class PolicySolver:
         A MILP is solved to `abs_gap`, or else to a quarter of the caller's relative gap.
         """
         policy, units = self.policy, self.policy.units
-        if (
-            np.sum(policy.integer & (policy.lower < policy.upper)) > _MANY_INTEGERS
-            and self._may_fix
-        ):
+        if self._fixes_integers:
             return self._by_reduced_costs(predictions, settings, start, abs_gap)
         model = self.loaded(predictions)
         offset = policy.offset + float(policy.offset_slope @ predictions)

@@ -90,10 +90,9 @@ class Fitting:
         """With its penalties, from the training data."""
         spec, frame, rows = self.spec, self.frame, self.spec.training.rows
         model = frame.point + frame.axes @ z
-        beta = spec.scaled(model)
-        penalties = spec.ridge * float(beta @ beta) + spec.lasso * float(np.abs(beta).sum())
         if not spec.fit_intercept:
-            return spec.data_loss(model) + penalties
+            return spec.total_loss(model)
+        penalties = spec.penalty(model)
         if rows is None:
             return norm(spec.training.factor.residuals(model, 1.0, frame.anchor)) ** 2 + penalties
         f = frame.values(rows.X, model)

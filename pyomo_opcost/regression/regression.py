@@ -146,10 +146,12 @@ class Specification:
         f = rows.X @ coefficients[:-1] + coefficients[-1]
         return float(rows.weights @ self.loss.value(f, rows.y))
 
-    def total_loss(self, coefficients: Array) -> float:
+    def penalty(self, coefficients: Array) -> float:
         beta = self.scaled(coefficients)
-        penalties = self.ridge * float(beta @ beta) + self.lasso * float(np.abs(beta).sum())
-        return self.data_loss(coefficients) + penalties
+        return self.ridge * float(beta @ beta) + self.lasso * float(np.abs(beta).sum())
+
+    def total_loss(self, coefficients: Array) -> float:
+        return self.data_loss(coefficients) + self.penalty(coefficients)
 
     def table(self, name: str, X: Any, columns: Sequence[Hashable]) -> Table:
         try:

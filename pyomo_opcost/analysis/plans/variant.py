@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from pyomo_opcost.analysis.call import Call
-from pyomo_opcost.analysis.report import Unproved, by_component
-from pyomo_opcost.analysis.standard_errors import outside_the_data
+from pyomo_opcost.analysis.report import Unproved, by_component, model_caveats, model_fields
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.certificate import Cause, Certificate, Status, Verdict
 from pyomo_opcost.engine import Run, advance_all, choices
@@ -114,29 +113,17 @@ def result_at(
 
     `x` has NaN for the variables that have no value, and `conflicts` are those of side questions.
     """
-    space, columns, found = (
-        call.evaluator.space,
-        call.evaluator.policy.columns,
-        certificate.incumbent,
-    )
+    columns, found = call.evaluator.policy.columns, certificate.incumbent
     assert found is not None
     verdict = certificate.verdict(call.settings.rel_gap, call.settings.expired)
-    call.declaration.confirm(point.predictions, point.z)
-    labels = [label for forecast in space.forecasts for label in forecast.labels]
-    pairs = zip(space.fittings, space.coefficients(point.z), strict=True)
     known = np.flatnonzero(~np.isnan(x))
-    caveats = [*call.declaration.assumptions, *(f.spec.loss.note for f in space.fittings)]
-    caveats += [*outside_the_data(call.declaration), _why_unproved(verdict, conflicts)]
+    caveats = [*model_caveats(call), _why_unproved(verdict, conflicts)]
     source, proof = verdict.source, certificate.bounds
     return Result(
         bias="pessimistic",
         c1=None,
-        fits=tuple(fitting.spec.fit(coefficients) for fitting, coefficients in pairs),
-        predictions=by_component(labels, point.predictions)[0],
         policy=by_component([columns[j] for j in known.tolist()], x[known])[0],
         alternatives=(),
-        loss=space.loss(point.z),
-        least_loss=space.least,
         objective=shown(found.score),
         bound=shown(verdict.bound),
         gap=verdict.gap if found.score < INF else INF,
@@ -144,10 +131,10 @@ def result_at(
         solver=(source.solver if source else None) or "highs",
         seconds=time.monotonic() - call.started,
         notes=tuple(dict.fromkeys(filter(None, [*notes, *caveats]))),
-        _destination=call.declaration.directory,
         _proof=tuple(
             (b.source, shown(min(b.value, found.score)), b.seconds - call.started) for b in proof
         ),
+        **model_fields(call, point),
         **fields,
     )
 
