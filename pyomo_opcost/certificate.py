@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from typing import Generic, TypeVar
@@ -97,6 +98,7 @@ class Certificate(Generic[T]):
     def __init__(self) -> None:
         self.bounds: tuple[Bound, ...] = ()
         self.incumbent: Checked[T] | None = None
+        self._side_conflicts: tuple[Bound, ...] = ()
 
     def add(self, item: Bound | Checked[T]) -> None:
         if isinstance(item, Bound):
@@ -104,13 +106,17 @@ class Certificate(Generic[T]):
         elif (old := self.incumbent) is None or (item.worst, item.score) <= (old.worst, old.score):
             self.incumbent = item
 
+    def distrust(self, conflicts: Iterable[Bound]) -> None:
+        """A conflict in a side question counts here too, as these bounds may rest on its answer."""
+        self._side_conflicts += tuple(conflicts)
+
     @property
     def bound(self) -> float:
         """The best that is proved, and contradicts no checked point."""
         return max((self._proved(b) for b in self.bounds if not self._passes(b)), default=-INF)
 
     def verdict(self, rel_gap: float, out_of_time: bool = False) -> Verdict:
-        conflicts = tuple(filter(self._passes, self.bounds))
+        conflicts = (*filter(self._passes, self.bounds), *self._side_conflicts)
         valid = (bound for bound in self.bounds if not self._passes(bound))
         source, bound, gap = max(valid, key=self._proved, default=None), self.bound, INF
         cause: Cause | None = Cause.TIME if out_of_time else Cause.GAP

@@ -220,6 +220,7 @@ class Run:
             evaluator = Evaluator(Instance(evaluator.space, policy), settings)
         side = Run(evaluator, goal, choices(evaluator.instance, goal), settings, enough=enough)
         advance_all([side])
+        self.certificate.distrust(side.verdict.conflicts)
         return side.certificate
 
 

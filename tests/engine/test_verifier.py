@@ -7,10 +7,12 @@ import pytest
 import pyomo_opcost as oc
 from pyomo_opcost import engine
 from pyomo_opcost.certificate import Bound
+from pyomo_opcost.formulations import Goal
 from pyomo_opcost.policy import Decision, PolicySolver
 from pyomo_opcost.search.method import Candidate, Declined, Effort, Method, Role
 from pyomo_opcost.search.pool import Point
 from tests import textbook
+from tests.plans.cases import SLACK, newsvendor, prediction
 from tests.textbook import FORECAST, REACH
 
 HIGH = FORECAST + REACH
@@ -164,3 +166,28 @@ def test_after_a_method_declines_or_fails_the_next_one_runs(liar, fails, method)
     end = high_end(method=method)
     assert (end.status, end.policy_value) == ("optimal", pytest.approx(HIGH))
     assert any("gave way" in note and "Out of luck" in note for note in end.notes) == bool(method)
+
+
+@pytest.mark.parametrize("question", ["robust", "regret"])
+def test_a_conflict_in_a_plans_own_search_withholds_optimal(liar, conflicts, question):
+    liar(lambda search: iter([Bound(1e6, "liar")]))
+    problem = oc.Problem(newsvendor, prediction(), recourse=["short", "left"])
+    plan = [{"order": 100}] * (question == "regret")
+    with pytest.warns(oc.OpCostWarning, match="liar contradicts"):
+        result = getattr(problem, question)(*plan, loss_slack=SLACK)
+    assert result.status == "feasible"
+    conflicts.clear()
+
+
+def test_a_conflict_in_a_side_question_withholds_optimal(liar, conflicts):
+    def steps(search):
+        if search.goal.max_rise == 2:
+            search.ask(Goal.end(search.goal.side, 1.0))
+        else:
+            yield Bound(1e6, "liar")
+
+    liar(steps)
+    with pytest.warns(oc.OpCostWarning, match="liar contradicts"):
+        end = textbook.declare(textbook.stock()).cost_range(loss_slack=2).pessimistic
+    assert (end.status, end.policy_value) == ("feasible", pytest.approx(HIGH))
+    conflicts.clear()
