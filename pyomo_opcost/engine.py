@@ -153,6 +153,8 @@ class Run:
             step = Declined(str(failure))
         turn.cut_short |= self.settings.expired
         if isinstance(step, Effort):
+            if step is turn.effort:
+                self._queue.sort(key=lambda each: each is turn)
             turn.effort = step
         elif isinstance(step, Bound):
             self.certificate.add(replace(step, seconds=time.monotonic()))
@@ -211,11 +213,11 @@ class Run:
         policy: Policy | None = None,
         rel_gap: float | None = None,
         enough: Enough | None = None,
+        *,
+        brief: bool = False,
     ) -> Certificate[Point]:
-        evaluator = self.evaluator
-        settings = replace(
-            evaluator.settings.auxiliary(), rel_gap=rel_gap or evaluator.settings.rel_gap
-        )
+        evaluator, rel_gap = self.evaluator, rel_gap or self.evaluator.settings.rel_gap
+        settings = replace(evaluator.settings.auxiliary(), rel_gap=rel_gap, brief=brief)
         if policy is not None:
             evaluator = Evaluator(Instance(evaluator.space, policy), settings)
         side = Run(evaluator, goal, choices(evaluator.instance, goal), settings, enough=enough)

@@ -33,7 +33,10 @@ def target_text(instance: Instance, goal: Goal) -> str:
 def budget(call: Call, goal: Goal) -> Result:
     run = call.run(goal)
     if run.point is None:
-        raise unreachable(call, run)
+        error = unreachable(call, run)
+        if best(call.evaluator, goal) is None:  # the search for the nearest value may have met it
+            raise error
+        run = call.run(goal)
     return answer(call, run, f"Policy value {target_text(call.evaluator.instance, goal)}")
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from pyomo_opcost.analysis.call import Call, side_of
 from pyomo_opcost.analysis.multiplier import matching_c1
-from pyomo_opcost.arrays import Array
+from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.engine import Run, advance_all
-from pyomo_opcost.errors import DataError
+from pyomo_opcost.errors import DataError, UnboundedError
 from pyomo_opcost.formulations import Goal
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.regression.covariance import Covariance
@@ -19,7 +19,7 @@ from pyomo_opcost.tables.data import number
 from pyomo_opcost.tables.limits import MOST_POINTS, within_limit
 from pyomo_opcost.tolerances import GAP, TIE
 
-_RETREATS = 8
+_RETREATS = 20
 _QUICKLY_PROVED = 200  # variables and rows
 
 
@@ -53,12 +53,23 @@ def c1_grid(call: Call, bias: str, loss_rise: float = 0.1, points: int = 21) -> 
         reached = Goal.budget(goal.side, goal.side * point.value + GAP * gain)
         top = 2 * _near_best(call, reached, point).rise / gain
     if not evaluator.structure.is_convex(goal.side):
-        for _ in range(_RETREATS):
-            reply = _near_best(call, Goal.trade_off(goal.side, top), point)
-            if reply.rise <= 2 * goal.max_rise or call.settings.expired:
-                break
-            top /= 2**0.5
+        top = _backed_off(call, goal, top, point)
     return np.linspace(0.0, top, int(points))
+
+
+def _backed_off(call: Call, goal: Goal, top: float, start: Point) -> float:
+    """A lower c1, if at this one the optimum lies far past the target, or there is none."""
+    for left in reversed(range(_RETREATS)):
+        try:
+            rise = _near_best(call, Goal.trade_off(goal.side, top), start).rise
+        except UnboundedError:
+            if not left:
+                raise
+            rise = INF
+        if rise <= 2 * goal.max_rise or call.settings.expired:
+            break
+        top /= 2**0.5
+    return top
 
 
 def _near_best(call: Call, goal: Goal, start: Point) -> Point:

@@ -15,7 +15,7 @@ import numpy as np
 
 from pyomo_opcost.arrays import INF, Array, product
 from pyomo_opcost.formulations import OPTIMISTIC, Region
-from pyomo_opcost.policy import Cell, PolicySolver
+from pyomo_opcost.policy import Cell, Policy, PolicySolver
 from pyomo_opcost.policy.intervals import safe_value
 from pyomo_opcost.policy.needs import is_costly, most_needed
 from pyomo_opcost.policy.variants import (
@@ -65,17 +65,25 @@ def growth_bounds(evaluator: Evaluator, side: int, known: Point) -> list[Growth]
     return bounds
 
 
-def _without_rows(evaluator: Evaluator, side: int, start: Array) -> list[Growth]:
-    """The best or the worst policy that the other rows allow, plus what shortfalls can cost."""
-    policy, prices = evaluator.policy, 0 * evaluator.policy.cost
-    if side != OPTIMISTIC:
-        prices = policy.cost * is_costly(policy)
-        policy = negated(replace(policy, cost=policy.cost - prices))
-    loose = relaxed(without_predicted_rows(policy))
+def base_without_rows(evaluator: Evaluator, side: int, start: Array) -> float:
+    """W is at least this at `start`, whatever the predicted rows ask but of the shortfalls."""
+    loose, prices = _loosened(evaluator.policy, side)
     base = PolicySolver(loose).solve(start, evaluator.settings.auxiliary().with_grace()).value
-    base -= float(product(prices, most_needed(evaluator.policy, start, start)).sum())
-    if base == -INF:
+    return base - float(product(prices, most_needed(evaluator.policy, start, start)).sum())
+
+
+def _loosened(policy: Policy, side: int) -> tuple[Policy, Array]:
+    """The best or the worst policy that the other rows allow, and the prices of the shortfalls."""
+    prices = policy.cost * is_costly(policy) * (side != OPTIMISTIC)
+    if side != OPTIMISTIC:
+        policy = negated(replace(policy, cost=policy.cost - prices))
+    return relaxed(without_predicted_rows(policy)), prices
+
+
+def _without_rows(evaluator: Evaluator, side: int, start: Array) -> list[Growth]:
+    if (base := base_without_rows(evaluator, side, start)) == -INF:
         return []
+    loose, prices = _loosened(evaluator.policy, side)
     slopes = slopes_in_predictions(evaluator, loose)
 
     def fall(region: Region, level: float) -> float:

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from pyomo_opcost.arrays import INF
-from pyomo_opcost.bounds.domain import has_domain, within_domain
-from pyomo_opcost.bounds.growth import growth_bounds
+from pyomo_opcost.bounds.growth import Growth, growth_bounds
 from pyomo_opcost.bounds.runaway import refuse_free_directions, refuse_rays, runs_away
+from pyomo_opcost.bounds.steepest import steepest_growth
 from pyomo_opcost.errors import UnsupportedModelError
-from pyomo_opcost.formulations import OPTIMISTIC, Formulation, Goal, Need, Piece, Region
-from pyomo_opcost.policy import Policy
+from pyomo_opcost.formulations import OPTIMISTIC, Formulation, Goal, Need, Region
 from pyomo_opcost.policy.intervals import greatest_value, least_value, safe_value
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.regression.sets.support import enclose
 from pyomo_opcost.search.evaluator import Evaluator
-from pyomo_opcost.search.incumbent import alternate
 from pyomo_opcost.search.method import Search
 from pyomo_opcost.search.pool import Point
 from pyomo_opcost.search.scaling import objective_unit
@@ -31,7 +29,6 @@ from pyomo_opcost.tolerances import CLEARANCE, SOLVER_NOISE
 _SLACK = 1 + CLEARANCE  # keeps the incumbent well inside its own region
 _FARTHEST_LEVEL = 1e12  # of the loss
 _LINEAR_LEVEL, _NO_GAIN = 1e3, 0.98  # so far out, a loss that has stopped gaining never will
-_ROUGH_GAP = 1e-2
 
 
 def region_at(evaluator: Evaluator, side: int, level: float, *, total: bool = False) -> Region:
@@ -83,8 +80,7 @@ def proved_region(search: Search) -> Region:
         bounded = family is not None and has_bounded_slopes(evaluator, goal.side)
         if goal.side == OPTIMISTIC and not (bounded or goal.is_budget):
             refuse_rays(search)
-        exact = partial(_steepest_fall, search, family) if family and bounded else None
-        region = derive_region(evaluator, goal, exact)
+        region = derive_region(evaluator, goal, cache(partial(steepest_growth, search)))
         if search.settings.expired:
             raise OutOfTimeError
         evaluator.pool.regions[goal] = region
@@ -92,11 +88,11 @@ def proved_region(search: Search) -> Region:
 
 
 def derive_region(
-    evaluator: Evaluator, goal: Goal, steepest_fall: Callable[[float], float] | None = None
+    evaluator: Evaluator, goal: Goal, exact: Callable[[], Growth | None] = lambda: None
 ) -> Region:
     """Bounds that hold for an optimal model, as tight as the incumbent allows.
 
-    `steepest_fall` gives the exact fall of W over a level, for when the quick bounds are too loose.
+    `exact` gives a dearer bound on the fall of W, for when the quick bounds are too loose.
     """
     incumbent = best(evaluator, goal)
     assert incumbent is not None
@@ -105,15 +101,13 @@ def derive_region(
         return region_at(evaluator, goal.side, max(score, 0.0) * _SLACK)
     region = region_at(evaluator, goal.side, goal.max_rise)
     if not goal.is_extreme:
-        grown = _outgrown_level(evaluator, goal, incumbent, region, steepest_fall)
-        if grown == INF and region.least_value == -INF and has_domain(evaluator):
-            grown = _outgrown_level(evaluator, goal, incumbent, region, None, feasible=True)
+        grown = _outgrown_level(evaluator, goal, incumbent, region, exact)
         for _ in range(20 if evaluator.space.is_quadratic else 3):
             tighter = min(grown, max(score - goal.value_weight * region.least_value, 0.0) * _SLACK)
             if not tighter < 0.9 * region.level or evaluator.settings.expired:
                 break
             region = region_at(evaluator, goal.side, tighter)
-    if not region.finite and runs_away(evaluator, goal, incumbent.z):
+    if not region.finite and runs_away(evaluator, goal, incumbent):
         raise unbounded_model(evaluator.space)
     return region
 
@@ -123,14 +117,9 @@ def _outgrown_level(
     goal: Goal,
     incumbent: Point,
     whole: Region,
-    steepest_fall: Callable[[float], float] | None,
-    *,
-    feasible: bool = False,
+    exact: Callable[[], Growth | None],
 ) -> float:
-    """A level beyond which the loss outgrows anything the policy can gain, or ∞.
-
-    With `feasible` it leaves out the models that have no policy, which is slower.
-    """
+    """A level beyond which the loss outgrows anything the policy can gain, or ∞."""
     space, c1 = evaluator.space, goal.value_weight
     if not space.convex or (whole.least_value > -INF and not space.is_quadratic):
         return INF
@@ -139,13 +128,15 @@ def _outgrown_level(
     level = max(incumbent.rise, CLEARANCE * objective_unit(evaluator, goal, incumbent))
     # Each level costs a loss that is not quadratic some solves, so it takes longer strides.
     stride, best_ratio = 1.3 if space.is_quadratic else 4.0, INF
+
+    def needed(growth: Growth, region: Region, level: float) -> float:
+        return c1 * growth.fall(region, level) + max(score - c1 * growth.base, 0.0)
+
     for _ in range(60):
         region = Region(*enclose(space, level, evaluator.settings))
-        region = within_domain(evaluator, region, level) if feasible else region
-        needs = [c1 * g.fall(region, level) + max(score - c1 * g.base, 0.0) for g in bounds]
-        need = min(needs, default=INF)
-        if level < need < INF and need / level > 0.8 * best_ratio and steepest_fall is not None:
-            need = c1 * steepest_fall(level)
+        need = min((needed(growth, region, level) for growth in bounds), default=INF)
+        if level < need and not need / level < 0.8 * best_ratio and (dearer := exact()):
+            need = min(need, needed(dearer, region, level))
         if need <= level:
             return level * _SLACK
         if need == INF or level > _FARTHEST_LEVEL * space.loss_size or evaluator.settings.expired:
@@ -155,21 +146,6 @@ def _outgrown_level(
         best_ratio = min(best_ratio, need / level)
         level = float(np.clip(stride * need, 1.5 * level, 100 * level))
     return INF
-
-
-def _steepest_fall(search: Search, family: Policy, level: float) -> float:
-    """The greatest fall of any one piece of W over a level, by a global solve of its own."""
-    goal, origin = search.goal, search.evaluator.space.origin
-    slopes_only = replace(
-        family, cost=-(family.cost_slope @ origin), offset=-float(family.offset_slope @ origin)
-    )
-    found = search.ask(Goal.extreme(OPTIMISTIC, level), slopes_only, _ROUGH_GAP)
-    if found.incumbent is not None and (x := found.incumbent.point.decision.x) is not None:
-        exposure = family.exposure(x)
-        offset = family.value(x, origin) - float(exposure @ origin)
-        # The steepest policy is the one most likely to outgrow the loss, which would raise here.
-        alternate(search.evaluator, goal, Piece(goal.side * offset, goal.side * exposure), rounds=1)
-    return -found.bound
 
 
 def _widened(least: float) -> float:

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from pyomo_opcost.arrays import INF, Array
+from pyomo_opcost.bounds.rays import falls_for_ever
 from pyomo_opcost.errors import UnboundedError
 from pyomo_opcost.formulations import OPTIMISTIC, Draft, Goal
 from pyomo_opcost.policy import Cell, Policy, PolicySolver
@@ -21,6 +22,7 @@ from pyomo_opcost.policy.variants import recession, relaxed
 from pyomo_opcost.program import Expr, dot
 from pyomo_opcost.search.evaluator import Evaluator
 from pyomo_opcost.search.method import Search
+from pyomo_opcost.search.pool import Point
 from pyomo_opcost.search.scaling import scale
 from pyomo_opcost.search.slopes import slopes_in_z
 from pyomo_opcost.search.unbounded import unbounded_model
@@ -33,8 +35,14 @@ _RAY_LEVELS = (1.0, 1e4, 1e8, 1e12)  # as shares of the loss
 _ROUGH_GAP = 1e-3
 
 
-def runs_away(evaluator: Evaluator, goal: Goal, start: Array) -> bool:
-    """True only with a proof. Tries the best policies at the model `start` and far around it."""
+def runs_away(evaluator: Evaluator, goal: Goal, incumbent: Point) -> bool:
+    """True only with a proof."""
+    along = not goal.is_extreme and falls_for_ever(evaluator, goal, incumbent)
+    return along or _has_unbounded_plan(evaluator, goal, incumbent.z)
+
+
+def _has_unbounded_plan(evaluator: Evaluator, goal: Goal, start: Array) -> bool:
+    """Tries the best policies at the model `start` and far around it."""
     space, policy, settings = evaluator.space, evaluator.policy, evaluator.settings.auxiliary()
     if space.links or (goal.side != OPTIMISTIC and policy.cell is Cell.MATRIX):
         return False

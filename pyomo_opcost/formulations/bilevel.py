@@ -80,7 +80,7 @@ def _broken(draft: Draft, rule: Rule, around: Box) -> Expr:
     most = slack + over_box(slopes, around) + STEP_MARGIN
     program = draft.program
     broken = program.variables("optimality", "broken", len(slack), lower=0, upper=1, integer=True)
-    body = dot(slopes, draft.predictions) + (slack - slopes @ rule.at) + broken * most
+    body = dot(slopes, draft.predictions - rule.at) + slack + broken * most
     program.constrain("optimality", "breaks_row", body, upper=most - STEP_MARGIN, unit=1.0)
     program.constrain("optimality", "one_break", broken.sum(), upper=1.0)
     return broken
@@ -91,11 +91,10 @@ def _cost(policy: Policy, rule: Rule, y: Expr, around: Box) -> tuple[Expr, float
     at: Array = rule.at
     value = policy.value(rule.x, at)
     slope = policy.exposure(rule.x) + policy.cost_at(at) @ rule.response
-    square = sparse.csr_array(policy.cost_slope.T @ rule.response)
-    bend = square.tocoo()
-    products = y.take(bend.row).times(y.take(bend.col)) * bend.data
-    shifted = slope - square @ at - square.T @ at
-    cost = products.sum() + dot(shifted, y) + float(value - slope @ at + at @ (square @ at))
+    bend = sparse.coo_array(policy.cost_slope.T @ rule.response)
+    step = y - at  # the square of a prediction far from zero would have no digits left
+    products = step.take(bend.row).times(step.take(bend.col)) * bend.data
+    cost = products.sum() + dot(slope, step) + value
     swing = float(np.abs(bend.data) @ (around.reach[bend.row] * around.reach[bend.col]))
     return cost, value - float(over_box(-slope, around)) - swing
 

@@ -13,6 +13,7 @@ from pyomo_opcost.methods.direct import Direct
 from pyomo_opcost.methods.generation import Generation
 from pyomo_opcost.methods.ladder import Ladder
 from pyomo_opcost.methods.outer import OuterApproximation
+from pyomo_opcost.methods.outward import Outward
 from pyomo_opcost.methods.scenarios import Scenarios
 from pyomo_opcost.methods.sequential import Sequential
 from pyomo_opcost.methods.tightening import Tightening
@@ -29,6 +30,7 @@ METHODS: list[Method] = [
     Intervals(),
     Feasibility(),
     Contraction(),
+    Outward(),
     OuterApproximation(),
     Direct(JOINT),
     Direct(DUALITY),

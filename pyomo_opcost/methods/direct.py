@@ -26,6 +26,7 @@ from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.program import Feature, Program
 from pyomo_opcost.search.evaluator import Evaluator
 from pyomo_opcost.search.incumbent import ALLOWED, just_inside, polish
+from pyomo_opcost.search.mending import allowing
 from pyomo_opcost.search.method import Effort, Method, Role, Search, Step
 from pyomo_opcost.search.pool import Point
 from pyomo_opcost.search.scaling import objective_unit, scale, value_size
@@ -33,11 +34,11 @@ from pyomo_opcost.search.slopes import slopes_in_z
 from pyomo_opcost.search.unbounded import is_confined, unbounded_model
 from pyomo_opcost.search.yardstick import admits, best
 from pyomo_opcost.solvers import SolverChoiceError, Termination, solve
-from pyomo_opcost.tolerances import SOLVER_NOISE, WHOLE
 
 NO_MODEL = "The solver found no model, although one is known."
 _NEAR = 1e-3
 _LEAST_SHARE = 1e-3
+_TIGHTENINGS = (1.5, 5.0, 50.0)  # of the excess, which may be less than a prediction's last digit
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Outcome:
     solver: str
     proposal: Point | None = None
     """The solver's model."""
+    gave_up: bool = False
 
 
 class Direct(Method):
@@ -66,10 +68,17 @@ class Direct(Method):
         return self.formulation.all_features(instance, goal)
 
     def steps(self, search: Search) -> Iterator[Step]:
-        outcome = solve_directly(search, self.formulation, region_for(search, self.formulation))
-        polish(search.evaluator, search.goal)
-        if is_covered(search):
-            yield Bound(outcome.bound, self.name, outcome.solver, coarse=True)
+        """On a small model each formulation first has a brief turn, as one may be far quicker."""
+        region = region_for(search, self.formulation)
+        for brief in (True, False)[search.evaluator.structure.is_large :]:
+            settings = replace(search.settings, brief=brief or search.settings.brief)
+            outcome = solve_directly(replace(search, settings=settings), self.formulation, region)
+            polish(search.evaluator, search.goal)
+            if is_covered(search):
+                yield Bound(outcome.bound, self.name, outcome.solver, coarse=True)
+            if not outcome.gave_up or search.settings.brief:
+                return
+            yield Effort.OPEN_ENDED
 
 
 def draft_for(
@@ -136,7 +145,10 @@ def solve_directly(
     proposal = outcome.proposal
     if proposal and _is_nearly_proved(search, outcome) and not admits(evaluator, goal, proposal):
         # It strayed past a cap. A tighter cap gives a model; the bound stays that of the true cap.
-        attempt(_tightened(goal, proposal), refined=True)
+        for factor in _TIGHTENINGS:
+            inner = attempt(_tightened(goal, proposal, factor), refined=True).proposal
+            if inner is None or admits(evaluator, goal, inner):
+                break
     return outcome
 
 
@@ -162,12 +174,12 @@ def _is_nearly_proved(search: Search, outcome: Outcome) -> bool:
     )
 
 
-def _tightened(goal: Goal, proposal: Point) -> Goal:
+def _tightened(goal: Goal, proposal: Point, factor: float) -> Goal:
     rise, value = proposal.rise - goal.max_rise, goal.side * proposal.value - goal.max_value
     return replace(
         goal,
-        max_rise=max(goal.max_rise - 1.5 * max(rise, 0.0), 0.0),
-        max_value=goal.max_value - 1.5 * max(value, 0.0),
+        max_rise=max(goal.max_rise - factor * max(rise, 0.0), 0.0),
+        max_value=goal.max_value - factor * max(value, 0.0),
     )
 
 
@@ -181,38 +193,17 @@ def _solve_draft(search: Search, draft: Draft, program: Program, region: Region 
         if best(evaluator, goal) is not None:
             raise SolverError(NO_MODEL)
         return Outcome(INF, found.solver)
+    outcome = Outcome(found.bound, found.solver, gave_up=found.termination is Termination.GAVE_UP)
     if found.x is None:
-        return Outcome(found.bound, found.solver)
+        return outcome
     try:
         point = evaluator.evaluate_within(draft.z.at(found.x), search.goal.max_rise)
         x = program.find(policy.columns)
         if x is not None and goal.side == OPTIMISTIC and policy.is_integer:
-            point = _allowing(evaluator, point, x.at(found.x))
+            point = allowing(evaluator, point, x.at(found.x))
         point = just_inside(evaluator, point)
     except OutOfTimeError:
-        return Outcome(found.bound, found.solver)
+        return outcome
     if point.value == -INF:
         evaluator.require_policy(point, ALLOWED)
-    return Outcome(found.bound, found.solver, point)
-
-
-def _allowing(evaluator: Evaluator, point: Point, x: Array) -> Point:
-    """The solver's model can miss its own policy x by a tolerance, and V then jumps a whole step.
-
-    One Newton step in z mends the broken rows, and holds the other tight ones still.
-    """
-    policy, predictions, unit = evaluator.policy, point.predictions, evaluator.policy.units.row
-    x = np.where(policy.integer, np.round(x), x)
-    lost = point.value - policy.value(x, predictions)
-    if point.finite and lost <= SOLVER_NOISE * policy.small_term:
-        return point
-    activity = policy.matrix_at(predictions) @ x + policy.row_slope @ predictions
-    slack = np.minimum(activity - policy.row_lower, policy.row_upper - activity) / unit
-    tight = np.flatnonzero(policy.predicted_rows & (slack < WHOLE))
-    if not np.any(slack[tight] < 0):
-        return point
-    gradients = policy.row_gradients(x)[tight].toarray()
-    slopes = np.array([evaluator.space.pull_back(row, point.z) for row in gradients])
-    change = np.clip(activity, policy.row_lower, policy.row_upper) - activity
-    step = np.linalg.lstsq(slopes / unit[tight, None], (change / unit)[tight])[0]
-    return min(point, evaluator.evaluate(point.z + step), key=lambda tried: tried.value)
+    return replace(outcome, proposal=point)

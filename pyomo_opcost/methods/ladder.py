@@ -11,15 +11,17 @@ import numpy as np
 
 from pyomo_opcost.arrays import INF
 from pyomo_opcost.bounds.region import region_at
-from pyomo_opcost.certificate import Bound
+from pyomo_opcost.certificate import Bound, Certificate
 from pyomo_opcost.formulations import JOINT, Goal, Region, Structure
 from pyomo_opcost.search.evaluator import Evaluator
 from pyomo_opcost.search.incumbent import alternate, tangent
 from pyomo_opcost.search.method import Effort, Method, Role, Search, Step
+from pyomo_opcost.search.pool import Point
 from pyomo_opcost.search.yardstick import best
 
 RUNGS = (1e-2, 1.0, 1e2, 1e4, 1e6)  # slacks, as shares of the loss
 _NEAR_RUNGS = (3.0, 10.0, 30.0)  # a link can outgrow every solver between two of those
+_ROUGH_GAP = 1e-2
 
 
 class Ladder(Method):
@@ -44,15 +46,23 @@ class Ladder(Method):
         ):
             least = region.least_value
             if least <= goal.max_value:
-                least = search.ask(
-                    Goal.extreme(goal.side, region.level),
-                    enough=lambda found: bool(search.incumbent) or found.bound > goal.max_value,
-                ).bound
+                least = _least_value(search, region.level)
             if (point := search.incumbent) is not None:
                 alternate(evaluator, goal, tangent(evaluator, point), point.z)
                 return
             if least > goal.max_value:
                 yield Bound(region.level, self.name, coarse=True)
+
+
+def _least_value(search: Search, level: float) -> float:
+    """A bound on W over a rung. A rough one mostly tells on which side of the target it lies."""
+
+    def settles(found: Certificate[Point]) -> bool:
+        return bool(search.incumbent) or found.bound > search.goal.max_value
+
+    end = Goal.extreme(search.goal.side, level)
+    rough = search.ask(end, rel_gap=_ROUGH_GAP, enough=settles, brief=True)
+    return (rough if settles(rough) else search.ask(end, enough=settles)).bound
 
 
 def rungs(evaluator: Evaluator, goal: Goal, whole: Region) -> Iterator[Region]:

@@ -145,3 +145,33 @@ def recession(policy: Policy) -> Policy:
         lower=np.maximum(cone.lower, -unit),
         upper=np.minimum(cone.upper, unit),
     )
+
+
+def side_by_side(parts: list[Policy]) -> Policy:
+    """The sum of problems that share nothing but the predictions."""
+
+    def joined(name: str) -> Array:
+        return np.concatenate([getattr(part, name) for part in parts])
+
+    units = parts[0].units
+    return Policy(
+        cost=joined("cost"),
+        cost_slope=sparse.vstack([part.cost_slope for part in parts], format="csr"),
+        offset=sum(part.offset for part in parts),
+        offset_slope=np.sum([part.offset_slope for part in parts], axis=0),
+        matrix=sparse.block_diag([part.matrix for part in parts], format="csr"),
+        cross=Cross(),
+        row_slope=sparse.vstack([part.row_slope for part in parts], format="csr"),
+        row_lower=joined("row_lower"),
+        row_upper=joined("row_upper"),
+        lower=joined("lower"),
+        upper=joined("upper"),
+        integer=joined("integer").astype(bool),
+        columns=[(name, (k, index)) for k, p in enumerate(parts) for name, index in p.columns],
+        rows=[(name, (k, index)) for k, p in enumerate(parts) for name, index in p.rows],
+        units=replace(
+            units,
+            column=np.concatenate([part.units.column for part in parts]),
+            row=np.concatenate([part.units.row for part in parts]),
+        ),
+    )

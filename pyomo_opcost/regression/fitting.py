@@ -11,10 +11,10 @@ import numpy as np
 from pyomo_opcost.arrays import INF, Array, Mask, median_deviation, norm
 from pyomo_opcost.program import Expr, Label, Program, constant, dot
 from pyomo_opcost.program.expression import LINEAR
-from pyomo_opcost.regression.losses import Sample, SmoothLoss
+from pyomo_opcost.regression.losses import Sample
 from pyomo_opcost.regression.regression import Specification
 from pyomo_opcost.regression.whitening import Frame
-from pyomo_opcost.tolerances import GAP, ROUNDING, TIE
+from pyomo_opcost.tolerances import ROUNDING, TIE
 
 
 @dataclass(frozen=True)
@@ -145,21 +145,6 @@ class Fitting:
         terms = float(rows @ (np.abs(frame.point) + np.abs(frame.axes) @ np.abs(z)))
         steepness = max(self.loss_size, abs(self.rise(z))) / self.f_size
         return ROUNDING * terms * steepness
-
-    @cached_property
-    def is_unique(self) -> bool:
-        """True only if no other model fits as well: the loss bends every way from the centre."""
-        loss, sample = self.spec.loss, self.sample
-        if not loss.convex or (self.frame.flat.any() and not self.on_ball):
-            return False
-        if sample is None or self.quadratic.curvature.all():
-            return True
-        if not isinstance(loss, SmoothLoss):
-            return False
-        sides = (loss.curvature(sample.f + s * GAP * self.f_size, sample.y) for s in (-1, 1))
-        bent = sample.design[np.minimum(*sides) > 0]
-        hessian = bent.T @ bent + np.diag(self.quadratic.curvature > 0) * np.sum(bent**2)
-        return bool(bent.size and np.linalg.matrix_rank(hessian, rtol=TIE) == self.size)
 
     def rise(self, z: Array) -> float:
         """Term by term, as a difference of two large losses would lose a small rise."""

@@ -26,6 +26,8 @@ class Link:
     steepness: Callable[[Array], Array]
     with_slope: Callable[[Array], Array]
     """A row of f for each solution of slope(f) = the argument."""
+    far_out: Callable[[Array, Array], tuple[Array | float, Array]]
+    """How link(f + t·s) grows: (k, a) for a·tᵏ, or (3 + s, a) for a·exp(t·s)."""
     curvature: float = 0.0
 
     def image(self, low: Array, high: Array) -> tuple[Array, Array]:
@@ -82,6 +84,7 @@ LINKS = {
             lambda f, *_: f**2,
             lambda f: 2 * abs(f),
             lambda slope: slope / 2,
+            lambda _, s: (2, s**2),
             1.0,
         ),
         Link(
@@ -91,6 +94,7 @@ LINKS = {
             lambda f, exp, _: (1 + exp(-f)) ** -1,
             lambda f: np.full_like(f, 0.25),
             _sigmoid_with_slope,
+            lambda _, s: (1, 0 * s),
         ),
         Link(
             "softplus",
@@ -99,6 +103,7 @@ LINKS = {
             lambda f, exp, log: log(1 + exp(f)),
             np.ones_like,
             lambda slope: logit(np.clip(slope, 0, 1)),
+            lambda _, s: (1, np.maximum(s, 0.0)),
         ),
         Link(
             "exp",
@@ -107,6 +112,7 @@ LINKS = {
             lambda f, exp, _: exp(f),
             _exp,
             lambda slope: np.log(np.maximum(slope, 1e-300)),
+            lambda f, s: (3 + s, _exp(f) * (s > 0)),
             INF,
         ),
     )

@@ -14,9 +14,10 @@ from pyomo_opcost.regression.losses.bounded import BoundedLoss
 from pyomo_opcost.regression.regression import Specification
 from pyomo_opcost.regression.whitening import whiten
 from pyomo_opcost.solvers import LinearModel, Settings, Termination, solve
+from pyomo_opcost.tolerances import SOLVER_RESOLUTION
 
 _SUBSAMPLE = 2_000
-_FIT_GAP = 1e-8
+_FIT_GAP, _FINE = 1e-8, 1e-2
 # Least squares gives the first scale, which an outlier inflates. Each fit gains some digits.
 _MOST_RESCALES, _MISLED = 20, 10.0
 _LEAST_RESIDUAL = 1e-2  # of the targets' spread
@@ -38,16 +39,27 @@ def best_fit(spec: Specification, settings: Settings) -> Fitting:
         fitting = _minimised(fitting, settings)
         f_size = _usual_residual(fitting)
         if not 0 < f_size < fitting.f_size / _MISLED or settings.expired:
-            return fitting
+            return _sharpened(fitting, settings)
         fitting = _scaled(spec, f_size, fitting.frame.point)
     return replace(fitting, slop=INF)
 
 
-def _minimised(fitting: Fitting, settings: Settings) -> Fitting:
+def _sharpened(fitting: Fitting, settings: Settings) -> Fitting:
+    """Once more in a finer unit, if the solver's own gap would show in a later one."""
+    if not (fitting.spec.loss.convex and fitting.slop > SOLVER_RESOLUTION * fitting.loss_size):
+        return fitting
+    try:
+        again = fitting if settings.expired else _minimised(fitting, settings, _FINE)
+    except SolverError:
+        return fitting
+    return min(fitting, again, key=lambda each: each.slop)
+
+
+def _minimised(fitting: Fitting, settings: Settings, share: float = 1.0) -> Fitting:
     spec, program, unit = fitting.spec, Program(), fitting.loss_size**0.5
     part = fitting.restricted(~fitting.frame.flat | bool(spec.lasso))
     z = program.variables("regression", "shift", part.size, unit=unit)
-    program.minimize(part.add_to(program, z, unit, None, plain=False), fitting.loss_size)
+    program.minimize(part.add_to(program, z, unit, None, plain=False), share * fitting.loss_size)
     found = solve(program, replace(settings.auxiliary().with_grace(_GRACE), rel_gap=_FIT_GAP))
     if found.termination is Termination.UNBOUNDED:
         raise UnboundedError(f"The {spec.loss.name} loss has no minimum. Add `ridge` or `radius`.")

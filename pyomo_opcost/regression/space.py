@@ -15,6 +15,7 @@ from pyomo_opcost.errors import listing
 from pyomo_opcost.program import Expr, Feature, Label, Program, StandardForm, constant
 from pyomo_opcost.regression.fitting import Fitting, Quadratic, held_still
 from pyomo_opcost.regression.links import Link
+from pyomo_opcost.regression.uniqueness import is_unique
 from pyomo_opcost.tolerances import CANCELLED, ROUNDING
 
 
@@ -128,9 +129,9 @@ class Space:
             for f in self.fittings
         )
 
-    @property
+    @cached_property
     def has_unique_fit(self) -> bool:
-        return all(fitting.is_unique for fitting in self.fittings)
+        return all(map(is_unique, self.fittings))
 
     @cached_property
     def features(self) -> frozenset[Feature]:
@@ -205,10 +206,17 @@ class Space:
 
     def pull_back(self, gradient: Array, z: Array) -> Array:
         """A gradient in the predictions as a gradient in z."""
-        gradient = gradient.copy()
+        return np.asarray(gradient * self._link_slopes(z) @ self.design)
+
+    def jacobian(self, z: Array) -> Array:
+        """The predictions' slopes in z."""
+        return self._link_slopes(z)[:, None] * self.design
+
+    def _link_slopes(self, z: Array) -> Array:
+        slopes = np.ones(len(self.origin))
         for place, link in self.links:
-            gradient[place] *= link.slope(self.origin[place] + self.design[place] @ z)
-        return np.asarray(gradient @ self.design)
+            slopes[place] = link.slope(self.origin[place] + self.design[place] @ z)
+        return slopes
 
     def linked(self, change: Box) -> Box:
         """The range of the predictions when f − origin lies in `change`."""

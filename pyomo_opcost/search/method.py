@@ -19,7 +19,10 @@ from pyomo_opcost.solvers import Settings
 
 
 class Effort(IntEnum):
-    """What a method's next steps cost. It yields a higher one to let cheaper methods go first."""
+    """What a method's next steps cost.
+
+    It yields a higher one to let cheaper methods go first, or its own to let its peers have a turn.
+    """
 
     FIRST = auto()  # a few LPs, for a bracket before any MILP is solved again
     QUICK = auto()  # a few policy solves
@@ -62,6 +65,8 @@ class Ask(Protocol):
         policy: Policy | None = None,
         rel_gap: float | None = None,
         enough: Enough | None = None,
+        *,
+        brief: bool = False,
     ) -> Certificate[Point]:
         """Settle a side question on the same regressions, by default for the same policy."""
 

@@ -18,6 +18,11 @@ def unbounded_model(space: Space) -> UnboundedError:
             "rows depend on them, so the policy's value moves without limit at no cost in fit. "
             "Add `ridge` or `radius`, or drop a collinear feature."
         )
+    if any(link.curvature for _, link in space.links):
+        return UnboundedError(
+            "Far from the best fit the link outgrows the loss, and the policy's value with it, so "
+            "there is no optimum. Use cost_range or budget, which keep the model near."
+        )
     if not space.convex:
         return UnboundedError(
             "The loss stops growing once the intercept puts every row in one class, while the "

@@ -35,12 +35,12 @@ def yardstick(evaluator: Evaluator, goal: Goal, point: Point) -> Yardstick:
         price = 2 * rise / moved  # what an error in V does to the least rise
     terms, gross = value_terms(evaluator, point)
     rounding = price * ROUNDING * gross
-    flat = (
-        abs(goal.score(origin.rise, origin.value) - goal.score(point.rise, point.value)) <= rounding
-    )
+    noise = goal.loss_weight * SOLVER_NOISE * space.loss_terms
+    gain = goal.score(origin.rise, origin.value) - goal.score(point.rise, point.value)
+    flat = abs(gain) <= rounding + noise * SOLVER_NOISE
     stake = max(size, price * evaluator.policy.small_term * _relative_move(evaluator, goal, flat))
     floor = rounding + min(SOLVER_NOISE * price * terms, FORGIVEN * stake)
-    floor += goal.loss_weight * SOLVER_NOISE * space.loss_terms
+    floor += noise
     if not space.is_quadratic:  # the rise is then a sum over rows, each rounded
         floor += goal.loss_weight * _ONE_ULP * space.loss_rounding(point.z)
     return Yardstick(size, floor, stake, rounding, SOLVER_RESOLUTION * price * terms)

@@ -26,6 +26,7 @@ class SolverChoiceError(SolverError):
 class Termination(Enum):
     OPTIMAL = auto()
     STOPPED = auto()  # at a limit, or short of full accuracy
+    GAVE_UP = auto()  # as it was asked to be brief
     INFEASIBLE = auto()
     UNBOUNDED = auto()
 
@@ -52,6 +53,8 @@ class Settings:
     clock: Clock = field(default_factory=Clock)
     grace: float = 0.0
     jobs: int = 1
+    brief: bool = False
+    """Whether a global solver should soon give up, as only a better model is wanted."""
 
     @property
     def seconds_left(self) -> float:

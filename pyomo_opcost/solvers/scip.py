@@ -27,10 +27,12 @@ from pyomo_opcost.solvers.base import (
     unbounded_if_feasible,
 )
 from pyomo_opcost.solvers.scip_tangents import add_epigraphs
+from pyomo_opcost.tolerances import FORGIVEN, SOLVER_NOISE
 
 # (careful, feasibility tolerance). An LP that fails at one tolerance mostly passes at a wider one.
 _ATTEMPTS = ((False, 1e-8), (True, 1e-8), (False, 1e-7), (False, 1e-6))
 _BEAT = 0.1  # seconds
+_LEAST_NODES, _BRIEF_NODES = 250, 1_000
 _PRODUCT_CUTS = "propagating/obbt/createbilinineqs"
 SAFEGUARDS = {
     # Branching alone: what SCIP infers from a pair with an unbounded variable can be wrong.
@@ -92,11 +94,29 @@ class _MutedStderr:
 _MUTED_STDERR = _MutedStderr()
 
 
+class _Stall:
+    """SCIP can branch for ever on a gap that is only its own tolerances."""
+
+    def __init__(self) -> None:
+        self._gap, self._nodes = INF, 0
+
+    def __call__(self, model: Any) -> bool:
+        """True once the gap is noise, or is tiny and fails to halve over four times the nodes."""
+        if (nodes := model.getNTotalNodes()) < _LEAST_NODES:
+            return False
+        if (gap := model.getPrimalbound() - model.getDualbound()) > FORGIVEN:
+            return False
+        if gap < self._gap / 2:
+            self._gap, self._nodes = gap, nodes
+        return bool(gap < SOLVER_NOISE or nodes > 4 * self._nodes)
+
+
 class _Heartbeat(scip.Eventhdlr):  # type: ignore[misc]
     """Moves the display on, and lets other threads and Python's signal handlers run."""
 
     def __init__(self, settings: Settings) -> None:
         self.failure: BaseException | None = None
+        self.stalled = False
         # A signal's handler raises as soon as Python runs, and only a generator resumes in a `try`.
         beats = self._beats(settings)
         next(beats)
@@ -107,10 +127,11 @@ class _Heartbeat(scip.Eventhdlr):  # type: ignore[misc]
         self.model.catchEvent(kinds.PRESOLVEROUND | kinds.LPEVENT | kinds.ROWADDEDLP, self)
 
     def _beats(self, settings: Settings) -> Generator[None, Any, None]:
-        due, clock = 0.0, settings.clock
+        due, clock, stall = 0.0, settings.clock, _Stall()
         while True:
             try:
                 yield
+                self.stalled |= stall(self.model)
                 if time.monotonic() >= due and clock.tick is not None:
                     with _MUTED_STDERR.lifted():
                         clock.tick()
@@ -119,7 +140,7 @@ class _Heartbeat(scip.Eventhdlr):  # type: ignore[misc]
                 raise
             except BaseException as failure:
                 self.failure = failure
-            if self.failure is not None or (clock.stopped and settings.expired):
+            if self.failure is not None or self.stalled or (clock.stopped and settings.expired):
                 self.model.interruptSolve()
 
 
@@ -151,8 +172,8 @@ def _run(form: StandardForm, settings: Settings, attempt: int = 0) -> Solution:
     if heartbeat.failure is not None:
         raise heartbeat.failure
     status = model.getStatus()
-    if status == "userinterrupt" and not settings.clock.stopped:  # SCIP took Python's signal
-        signal.raise_signal(signal.SIGINT)
+    if status == "userinterrupt" and not (settings.clock.stopped or heartbeat.stalled):
+        signal.raise_signal(signal.SIGINT)  # SCIP took Python's signal
     if status == "inforunbd":
         return unbounded_if_feasible(form, settings, _run)
     if status in _VERDICTS:
@@ -160,7 +181,8 @@ def _run(form: StandardForm, settings: Settings, attempt: int = 0) -> Solution:
     best = model.getBestSol() if model.getNSols() else None
     point = None if best is None else np.array([best[variable] for variable in x])
     bound = model.getDualbound()
-    done = Termination.OPTIMAL if status in ("optimal", "gaplimit") else Termination.STOPPED
+    short = Termination.GAVE_UP if status == "totalnodelimit" else Termination.STOPPED
+    done = Termination.OPTIMAL if status in ("optimal", "gaplimit") else short
     return Solution(done, point, -INF if model.isInfinity(-bound) else bound)
 
 
@@ -171,6 +193,7 @@ def _configure(model: Any, settings: Settings, tolerance: float) -> None:
     for name, value in SAFEGUARDS.items():
         model.setParam(name, value)
     model.setParam("limits/absgap", settings.rel_gap / 5)
+    model.setParam("limits/totalnodes", _BRIEF_NODES if settings.brief else -1)
     # These take most of the time on programs with so few non-linear terms, and gain nothing.
     for plugin in ("heuristics/mpec", "heuristics/multistart", "separating/aggregation"):
         model.setParam(f"{plugin}/freq", -1)

@@ -28,9 +28,9 @@ class Answer:
 
 
 class Disguise:
-    def __init__(self, rng, plain):
+    def __init__(self, rng, plain, bare=False):
         self.plain, self._rng, training = plain, rng, plain.training
-        self._bare = rng.random() < 0.2
+        self._bare = rng.random() < 0.2 or bare
         measured = training.loss not in CLASSIFIERS and plain.link is None
         self.y_shift, self.y_unit = (
             self._scale(training.intercept, 2.0**30) if measured else (0, 1.0)

@@ -9,20 +9,12 @@ import pyomo_opcost as oc
 from tests.campaign.disguise import Disguise
 from tests.campaign.oracle import Oracle
 from tests.campaign.problems import INF, add_policy, pick, random_problem, with_ones
+from tests.campaign.sequels import SEQUELS
+from tests.campaign.verdicts import BIASES, WrongError, require
 
-BIASES = {1: "optimistic", -1: "pessimistic"}
 CALLS = {"sequential": 1, "solve": 5, "sweep": 1, "cost_range": 7, "budget": 3, "robust": 3}
 SHARE, LEAST = 1e-4, 2e-5  # of what the question moves, and in the plain problem's units
 PATIENCE = 15  # seconds, after which an answer counts as unproved
-
-
-class WrongError(Exception):
-    pass
-
-
-def require(holds, what, *numbers):
-    if not holds:
-        raise WrongError(f"{what}: {', '.join(f'{number:.9g}' for number in numbers)}")
 
 
 class Trial:
@@ -44,13 +36,16 @@ class Trial:
         self.side, self.c1 = pick(rng, BIASES), pick(rng, [0.05, 0.3, 1.0, 3.0])
         self.slack = pick(rng, [0.0, 0.01, 0.5, 2.0, 8.0], [2, 1, 4, 4, 1])
         self.step = pick(rng, [0.1, 0.6, 2.3])
-        self.options = {"time_limit": PATIENCE}
+        self.options, self.answers = {"time_limit": PATIENCE}, {}
+        later = np.random.default_rng([seed, 1])
+        self.sequel = pick(later, [*SEQUELS, None], [*SEQUELS.values(), 2 * sum(SEQUELS.values())])
 
     def __repr__(self):
         training, policy = self.plain.training, self.plain.policy
         curbs = [name for name in ("ridge", "lasso", "radius") if getattr(training, name)]
         words = [
             self.call,
+            self.sequel and f"and {self.sequel.__name__}",
             BIASES[self.side],
             training.loss,
             *curbs,
@@ -66,6 +61,8 @@ class Trial:
         try:
             with warnings.catch_warnings(action="ignore"):
                 getattr(self, self.call)()
+                if self.sequel and self.proved and self.plain.training.outlier is None:
+                    self.sequel(self)
         except WrongError as error:
             return "wrong", str(error)
         except (oc.UnsupportedModelError, oc.DataError) as error:
@@ -78,7 +75,9 @@ class Trial:
 
     def read(self, result, unit):
         answer = self.user.answer(result, unit)
+        require(not any("contradicts" in note for note in result.notes), "a bound is wrong")
         self.proved &= answer.proved
+        self.answers[result.bias if self.call == "cost_range" else None] = answer
         if self.spoil and abs(answer.value) < INF:
             self.moved = max(self.moved, abs(answer.value - self.nominal))
             answer = replace(
@@ -128,19 +127,24 @@ class Trial:
     def solve(self, results=None):
         user = self.user
         theta, best = self.oracle.least_score(self.side, self.c1)
-        runs_away = abs(theta).max() > 1e4 and best < -1e3
-        if runs_away and (self.plain.training.outlier is not None or self.plain.link == "exp"):
+        runs_away = (abs(theta).max() > 1e4 and best < -1e3) or best < -1e100
+        if runs_away and self.plain.training.outlier is not None:
             self.call = "cost_range"  # the optimum lies beyond the oracle's reach
             return self.cost_range()
         c1 = self.c1 * user.loss_unit / user.cost_unit
         try:
             result = (results or user.problem.solve)(BIASES[self.side], c1, **self.options)
         except oc.UnboundedError:
-            return require(runs_away, "not unbounded", best)
+            return self.unbounded(runs_away)
         answer = self.read(result, user.loss_unit)
         self.attained(answer)
         rise, move = self.rise(answer), self.c1 * (answer.value - self.nominal)
         return self.unbeaten(answer, rise + self.c1 * self.side * answer.value, best, rise, move)
+
+    def unbounded(self, runs_away=False):
+        if not runs_away:
+            best = self.oracle.least_score(self.side, self.c1, cloud=self.oracle.far_off())[1]
+            require(best < -1e3, "not unbounded", best)
 
     def sweep(self):
         def last_point(bias, c1, **options):

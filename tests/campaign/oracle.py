@@ -94,6 +94,16 @@ class Oracle:
         rings = self.best_fit * (1 - 1e-8) + radii[:, None, None] * circle(self.angles)
         return np.vstack([self.best_fit, self.corners, *rings])
 
+    def far_off(self):
+        """A fine ring at `FAR`, and fine lines across each direction in which a row stays put."""
+        problem = self.problem
+        rows = np.vstack([problem.policy.rows[:, -1, :2] @ problem.X_new, problem.X_new, np.eye(2)])
+        across = circle(np.unique(np.arctan2(*rows[rows.any(axis=1)].T[::-1])))
+        ends = np.multiply.outer([-FAR, FAR], across @ [[0, 1], [-1, 0]])
+        lines = ends[:, None] + np.multiply.outer(np.linspace(-20, 20, 1601), across)
+        ring = FAR * circle(np.linspace(0, 2 * np.pi, 3600))
+        return self.best_fit + np.vstack([ring, lines.reshape(-1, 2)])
+
     def edge(self, slack):
         """The rim of a convex set of good models, traced most finely where it bends."""
         level, centre = self.least + slack + 1e-13, self.best_fit
@@ -163,7 +173,7 @@ class Oracle:
         )
         return np.where(strict < INF, -value, np.where(total & (lenient == INF), -INF, INF))
 
-    def least_score(self, side, weight, cap=INF):
+    def least_score(self, side, weight, cap=INF, cloud=None):
         """min rise + weight·side·V with side·V ≤ cap, and the model that gives it."""
 
         def score(theta):
@@ -171,7 +181,7 @@ class Oracle:
             usable = (value <= cap) & (value < INF)
             return np.where(usable, rise + weight * np.where(usable, value, 0), INF)
 
-        return descend(score, self.everywhere(), self.rng)
+        return descend(score, self.everywhere() if cloud is None else cloud, self.rng)
 
     def end(self, side, slack, cloud):
         """min side·V over the good models. It is −∞ if one of them clearly has no policy."""

@@ -16,6 +16,29 @@ def test_no_answer_is_wrong(seed):
     assert verdict in ("right", "unproved"), f"{trial}: {details}"
 
 
+@pytest.mark.parametrize(
+    ("seed", "fault"),
+    [
+        (5000151, "the square of a shifted prediction lost its digits in a policy's cost"),
+        (5002603, "the solver's model missed its own plan, beside an equality"),
+        (5002099, "the same, under a link"),
+        (5001479, "SCIP branched for ever on its own tolerances"),
+        (6000211, "one formulation stalled where the next was quick"),
+        (6000368, "the fit's own gap hid the proof"),
+        (5002117, "only the models with a policy are bounded"),
+        (5002049, "unbounded along the edge of a strip"),
+        (6000035, "the top of the grid had no optimum"),
+        (6000314, "the top of the grid was far past its target"),
+    ],
+)
+def test_an_answer_that_was_once_missed_is_proved(seed, fault):
+    assert Trial(seed).verdict() == ("right", ""), fault
+
+
+def test_a_budget_within_rounding_of_the_solvers_model_is_met():
+    assert Trial(5001485).verdict()[0] in ("right", "unproved")
+
+
 def test_the_judge_sees_an_answer_that_is_spoiled_by_a_hundredth():
     trials = [Trial(seed, spoil=(-1) ** seed * 0.01) for seed in range(20)]
     verdicts = [(trial.verdict()[0], trial.moved) for trial in trials]

@@ -71,23 +71,24 @@ def test_the_exp_link_through_every_call(cell):
         return copy.goal()
 
     steps = np.linspace(-1, 1, 11)
-    costs, found = (
-        m.goal.sense * np.array([value(1.5 + 0.1 * u) for u in steps]),
-        cases.answers(problem),
-    )
+    costs = m.goal.sense * np.array([value(1.5 + 0.1 * u) for u in steps])
+    found = cases.answers(problem, biases=())
     for name, result in found.items():
-        # Where V grows with exp(f), it outruns the loss, and no trade-off is best.
-        assert result.status == "optimal" or name in (*cases.BIASES, "sweep"), name
-        assert name == "robust" or result.policy_value == pytest.approx(
-            value(result.coef[0]), rel=1e-4
-        )
+        assert result.status == "optimal" or name == "sweep", name
+        if name not in ("robust", "sweep"):
+            assert result.policy_value == pytest.approx(value(result.coef[0]), rel=1e-4)
     worst, best = (
         m.goal.sense * found[f"{b} end"].policy_value for b in ("pessimistic", "optimistic")
     )
     assert [best, worst] == pytest.approx([costs.min(), costs.max()], rel=1e-5)
     assert m.goal.sense * found["robust"].policy_value >= worst - 1e-5
-    assert found["optimistic"].objective <= min(steps**2 + 0.5 * costs) + 1e-5
-    assert found["pessimistic"].objective <= min(steps**2 - 0.5 * costs) + 1e-5
+    # Where V grows with exp(f), it outruns the loss, and no trade-off is best.
+    sign = m.goal.sense
+    steady, endless = cases.BIASES[:: int(sign)]
+    assert problem.solve(steady, 0.5).objective <= min(steps**2 + 0.5 * sign * costs) + 1e-5
+    if cell not in ("both", "yield"):  # whose shortfalls have limits
+        with pytest.raises(oc.UnboundedError, match="cost_range or budget"):
+            problem.solve(endless, 0.5)
 
 
 def test_half_spaces_under_the_exp_link_hold_every_model_that_meets_the_target():

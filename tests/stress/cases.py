@@ -59,14 +59,14 @@ def problem(cell, **options):
     return declare(block(cell), **options)
 
 
-def answers(problem, **options):
+def answers(problem, biases=BIASES, **options):
     """A Result from each kind of call, by name."""
     ends = problem.cost_range(loss_slack=1.0, **options)
     halfway = (ends.nominal.policy_value + ends.pessimistic.policy_value) / 2
     side = "at_least" if halfway > ends.nominal.policy_value else "at_most"
     return {
         "sequential": problem.solve(**options),
-        **{bias: problem.solve(bias, 0.5, **options) for bias in BIASES},
+        **{bias: problem.solve(bias, 0.5, **options) for bias in biases},
         **{f"{bias} end": getattr(ends, bias) for bias in BIASES},
         "budget": problem.budget(**{side: halfway}, **options),
         "robust": problem.robust(loss_slack=1.0, **options),

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pyomo_opcost.arrays import Array
+from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.errors import DataError, UnsupportedModelError
 from pyomo_opcost.program import ConvexFunction, Expr, Program, dot
 from pyomo_opcost.regression.losses.totals import KinkedTotal, SmoothTotal
@@ -37,6 +37,10 @@ class Loss(ABC):
     def change(self, f: Array, step: Array, y: Array) -> Array:
         """l(f + step) − l(f), with its digits kept where l is huge, as at an outlier."""
         return self.value(f + step, y) - self.value(f, y)
+
+    def slope_range(self, f: Array, y: Array, reach: float) -> tuple[Array, Array]:
+        """Limits on ∂l/∂f within `reach` of f, which may be infinite."""
+        return np.full(len(y), -INF), np.full(len(y), INF)
 
     @abstractmethod
     def formulate(
@@ -68,6 +72,18 @@ class PiecewiseLinearLoss(Loss):
         top, lines = self.value(f, y), self.lines(y)
         return np.asarray(np.max([s * f + o - top + s * step for s, o in lines], axis=0))
 
+    def slope_range(self, f: Array, y: Array, reach: float) -> tuple[Array, Array]:
+        slopes, offsets = self._table(y)
+        if reach == INF:
+            return slopes.min(axis=0), slopes.max(axis=0)
+        left, right = (np.argmax(slopes * at + offsets, axis=0) for at in (f - reach, f + reach))
+        return slopes[left, np.arange(len(y))], slopes[right, np.arange(len(y))]
+
+    def _table(self, y: Array) -> Array:
+        """The slopes and the offsets, each with a row for each line."""
+        lines = [np.broadcast_arrays(*line, y)[:2] for line in self.lines(y)]
+        return np.array(lines, float).transpose(1, 0, 2)
+
     def formulate(
         self, program: Program, sample: Sample, z: Expr, unit: float, plain: bool
     ) -> Expr:
@@ -77,8 +93,7 @@ class PiecewiseLinearLoss(Loss):
         """
         if len(sample.y) > MOST_ROWS_AS_LP and not plain:
             return _epigraph(program, KinkedTotal(self, sample), z, unit)
-        lines = [np.broadcast_arrays(*line, sample.f)[:2] for line in self.lines(sample.y)]
-        slopes, offsets = np.array(lines, float).transpose(1, 0, 2)
+        slopes, offsets = self._table(sample.y)
         heights = slopes * sample.f + offsets
         order = np.argsort(-heights, axis=0, kind="stable")
         slopes, heights = (np.take_along_axis(part, order, 0) for part in (slopes, heights))
@@ -115,6 +130,11 @@ class SmoothLoss(Loss):
         self, program: Program, sample: Sample, z: Expr, unit: float, plain: bool
     ) -> Expr:
         return _epigraph(program, SmoothTotal(self, sample), z, unit)
+
+    def slope_range(self, f: Array, y: Array, reach: float) -> tuple[Array, Array]:
+        with np.errstate(all="ignore"):
+            left, right = self.slope(f - reach, y), self.slope(f + reach, y)
+        return np.where(np.isnan(left), -INF, left), np.where(np.isnan(right), INF, right)
 
     def change(self, f: Array, step: Array, y: Array) -> Array:
         ends = step * self.slope(f, y), step * self.slope(f + step, y)  # by convexity
