@@ -22,6 +22,7 @@ from pyomo_opcost.search.method import (
     Effort,
     Enough,
     Method,
+    Pause,
     Role,
     Search,
     Step,
@@ -153,9 +154,9 @@ class Run:
             step = Declined(str(failure))
         turn.cut_short |= self.settings.expired
         if isinstance(step, Effort):
-            if step is turn.effort:
-                self._queue.sort(key=lambda each: each is turn)
             turn.effort = step
+        elif isinstance(step, Pause):
+            self._queue.sort(key=lambda each: each is turn)
         elif isinstance(step, Bound):
             self.certificate.add(replace(step, seconds=time.monotonic()))
         elif isinstance(step, Candidate):

@@ -8,27 +8,27 @@ that every good model has a feasible policy. `meridian` has the geometry.
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
-from functools import cache
 
 import numpy as np
 
 from pyomo_opcost.arrays import INF, Array, norm
+from pyomo_opcost.bounds.lifting import lifted
 from pyomo_opcost.bounds.lines import harshest, kindest
 from pyomo_opcost.bounds.meridian import Meridian
-from pyomo_opcost.bounds.outline import Outline, outline
+from pyomo_opcost.bounds.outline import outline
+from pyomo_opcost.bounds.probes import Plane, Probes
 from pyomo_opcost.certificate import Bound
 from pyomo_opcost.formulations import OPTIMISTIC, Goal, Structure
-from pyomo_opcost.policy import Cell, Decision, PolicySolver
-from pyomo_opcost.policy.solver import OutOfTimeError
-from pyomo_opcost.policy.variants import relaxed, with_integers_fixed
-from pyomo_opcost.search.incumbent import first_point
-from pyomo_opcost.search.method import Effort, Method, Search, Step
+from pyomo_opcost.policy import Cell
+from pyomo_opcost.policy.variants import with_integers_fixed
+from pyomo_opcost.search.method import Effort, Method, Pause, Search, Step
 
 _MOST_PROBES = 25
 _HEADWAY = 0.8  # a probe is worth its solves while it could cut the gap to this share
-_GROUP = 3
-_RESTARTS, _ASCENT = 6, 4
-_WEAK = 0.1  # of the move: with a wider integrality gap, only MILPs are worth probing
+_GROUPS, _DEAR_GROUP = (1, 3, 6, 10), 6
+_RESTARTS, _ASCENT = 6, 5
+_WORTH_TURNING = 0.3  # of the gap
+_GAIN = 0.1  # of the allowed gap
 
 
 class CrossPolytope(Method):
@@ -39,123 +39,133 @@ class CrossPolytope(Method):
         if goal.committed or structure.is_convex(goal.side):
             return "it bounds the side that is not convex"
         if goal.side == OPTIMISTIC:
-            convex = structure.cell is Cell.OBJECTIVE
+            lifts = structure.cell is Cell.BOTH and structure.integer and structure.ellipsoid
+            convex = structure.cell is Cell.OBJECTIVE or (lifts and not structure.linked)
         else:
             products = structure.prices_continuous or structure.scales_continuous
             convex = structure.cell is not Cell.OBJECTIVE and not products
         return None if convex else "the value that it bounds is not convex in the model"
 
     def effort(self, structure: Structure, goal: Goal) -> Effort:
-        if not goal.is_extreme:
+        if not goal.is_extreme or _is_lifted(structure, goal):
             return Effort.MODERATE if structure.is_large else Effort.LAST
         return Effort.FIRST if structure.integer else Effort.QUICK
 
     def steps(self, search: Search) -> Iterator[Step]:
         structure = search.evaluator.structure
-        probing = _Probing(outline(search))
+
+        def effort(if_large: Effort) -> Effort:
+            return if_large if structure.is_large else Effort.LAST
+
+        probing = _Probing(search)
         yield probing.root()
-        yield Effort.QUICK if search.goal.is_extreme else Effort.MODERATE
+        if search.goal.is_extreme and not _is_lifted(structure, search.goal):
+            yield Effort.QUICK
         probing = yield from probing.turned()
-        yield Effort.MODERATE if structure.is_large else Effort.LAST
+        yield effort(Effort.MODERATE)
         probing = yield from probing.climbed()
-        is_relaxed = structure.integer and search.goal.side == OPTIMISTIC
-        if not (is_relaxed and probing.integrality_gap() > _WEAK * probing.move):
-            yield from probing.refine(1)
-            yield Effort.LONG if structure.is_large else Effort.LAST
-            yield from probing.refine(_GROUP)
-            yield Effort.OPEN_ENDED if structure.is_large else Effort.LAST
-        if is_relaxed and probing.integrality_gap() > (1 - _HEADWAY) * probing.gap:
-            probing = _Probing(outline(search), whole=True)
-            yield probing.root()
-            yield from (yield from probing.climbed()).refine(1)
+        yield from probing.refine(1)
+        yield effort(Effort.LONG)
+        for group in _GROUPS:
+            if group == _DEAR_GROUP:  # one rule costs less, and where it is better so is slicing
+                yield Pause()
+                if search.certificate.bound > probing.bound().value:
+                    yield effort(Effort.OPEN_ENDED)
+            probing = yield from probing.climbed()
+            probing.keep_integers()
+            yield from probing.refine(group)
+
+
+def _is_lifted(structure: Structure, goal: Goal) -> bool:
+    return goal.side == OPTIMISTIC and structure.cell is not Cell.OBJECTIVE
 
 
 class _Probing:
-    """With `whole`, each probe is a MILP, and counts at its dual bound."""
-
-    def __init__(self, view: Outline, *, whole: bool = False) -> None:
-        search, self._view, self._whole = view.search, view, whole
-        self._start, policy = search.require_incumbent(), search.evaluator.policy
-        self._line, self._settings = view.line(view.whole), search.settings.auxiliary()
-        x = self._start.decision.x
+    def __init__(self, search: Search) -> None:
+        self._search, self._start = search, search.require_incumbent()
+        view, policy, x = outline(search), search.evaluator.policy, self._start.decision.x
         assert x is not None
-        if search.goal.side == OPTIMISTIC:
-            policy = kindest(policy if whole else relaxed(policy), self._line)
+        if _is_lifted(search.evaluator.structure, search.goal):
+            view = lifted(view)
+            policy = view.policy
+        self._view, self._line = view, view.line(view.whole)
+        settings, side = search.settings.auxiliary(), search.goal.side
+        if side == OPTIMISTIC:
+            policy = kindest(policy, self._line)
         else:
             centre = np.zeros(view.shape.dimension)
-            policy = harshest(with_integers_fixed(policy, x), self._line, x, centre, self._settings)
-        self._solver, self._decide = PolicySolver(policy), cache(self._solved)
+            policy = harshest(with_integers_fixed(policy, x), self._line, x, centre, settings)
+        self._probes = Probes(policy, self._line, side, settings)
+        self._probes.plans += [x] * (len(x) == len(policy.cost))
         dimension = max(view.shape.dimension, 1)
-        self._meridian = Meridian(self._heights, dimension, view.penalty, view.limit)
-        self._is_finite = False
+        self._meridian = Meridian(self._probes.highest, dimension, view.penalty, view.limit)
+        self._is_finite, self._refined = False, set[int]()
 
     @property
-    def gap(self) -> float:
-        return -self._view.search.certificate.bound / self._view.weight - self._view.reached
+    def _gap(self) -> float:
+        return self._meridian.ceiling()[0] - self._view.reached if self._is_finite else INF
 
-    @property
-    def move(self) -> float:
-        return abs(self._start.value - first_point(self._view.search.evaluator).value)
-
-    def integrality_gap(self) -> float:
-        return self._start.value - self._solver.solve(self._start.predictions, self._settings).value
+    def keep_integers(self) -> None:
+        if self._probes.may_keep_integers:
+            self._probes.keep_integers(self._search.allowed(self._start) / self._view.weight / 4)
+            self._refined.clear()
 
     def root(self) -> Bound:
         self._is_finite = self._meridian.surround()
-        return self._bound(self._meridian.ceiling()[0] if self._is_finite else INF)
+        return self.bound()
 
     def turned(self) -> Generator[Step, None, _Probing]:
-        """The same around the latest incumbent, whose slope and plan serve better."""
-        if self._view.search.incumbent is self._start:
+        """The same around a much better incumbent, whose slope and plan serve better."""
+        goal, start = self._search.goal, self._start
+        gain = self._view.reached + goal.score(start.rise, start.value) / self._view.weight
+        if self._search.incumbent is start or (self._refined and gain < _WORTH_TURNING * self._gap):
             return self
-        again = _Probing(outline(self._view.search), whole=self._whole)
+        again = _Probing(self._search)
         yield again.root()
+        yield from again.refine(1) if self._refined else ()
         return again
 
     def climbed(self) -> Generator[Step, None, _Probing]:
-        """The same after a search for a higher peak, from where the probes were highest."""
-        view, dimension = self._view, self._view.shape.dimension
-        if dimension and self._is_finite:
+        """The same after a search for a higher peak, from the probes and from their planes."""
+        view, planes = self._view, self._probes.planes
+        if view.shape.dimension and self._is_finite:
             highest = sorted(self._meridian.highest, key=lambda each: -each[0])[:_RESTARTS]
-            starts = [np.eye(dimension)[0], *(u for _, u in highest)]
-            (own, _), *peaks = [self._peak(u) for u in starts[: 3 if self._whole else None]]
-            height, u = max(peaks, key=lambda peak: peak[0], default=(own, starts[0]))
-            if height > own + view.search.allowed(self._start) / view.weight:
-                view.explore(u, self._start.decision.x)
+            self._meridian.highest.clear()
+            for _, u in highest:
+                self._ascend(u)
+            whole = [plane for plane in planes if plane.is_whole] or planes
+            height, u = max(
+                map(self._peak, whole), key=lambda peak: peak[0], default=(-INF, np.zeros(0))
+            )
+            if height > view.reached + _GAIN * self._search.allowed(self._start) / view.weight:
+                view.explore(u, self._probes.solution(u))
+            planes.clear()
         return (yield from self.turned())
 
     def refine(self, group: int) -> Iterator[Bound]:
         """Probe until the probes themselves, and not the spaces between them, make the gap."""
-        useful = self._is_finite and (group == 1 or self._view.shape.dimension > 2)
+        count = -(-(self._view.shape.dimension - 1) // group)
+        useful = self._is_finite and count not in self._refined
+        self._refined.add(count)
         for _ in range(_MOST_PROBES if useful else 0):
-            before, least = self._meridian.ceiling()[0], self._meridian.refine(group)
-            yield self._bound(self._meridian.ceiling()[0])
-            if not least - self._view.reached < _HEADWAY * (before - self._view.reached):
+            before, least = self._gap, self._meridian.refine(group)
+            yield self.bound()
+            if not least - self._view.reached < _HEADWAY * before:
                 return
 
-    def _peak(self, u: Array) -> tuple[float, Array]:
-        """F − penalty after a few steps, each to where F's tangent is best."""
-        view, first = self._view, np.eye(len(u))[0]
-        for _ in range(2 if self._whole else _ASCENT):
-            if (gradient := self._decide(tuple(u)).gradient) is None:
-                return -INF, u
-            pull = -view.search.goal.side * gradient @ self._line.axes - view.penalty.slope * first
-            u = pull / (max(2 * view.penalty.bend, norm(pull)) or 1.0)
-            u[0] = min(u[0], view.limit)
-        return float(self._heights(u[None])[0]) - view.penalty(u), u
+    def _ascend(self, u: Array) -> None:
+        for _ in range(_ASCENT):
+            if (plane := self._probes.at(u)[1]) is not None:
+                u = self._peak(plane)[1]
 
-    def _bound(self, ceiling: float) -> Bound:
+    def _peak(self, plane: Plane) -> tuple[float, Array]:
+        """The greatest plane − penalty, and where that is."""
+        penalty = self._view.penalty
+        pull = plane.slope - penalty.slope * np.eye(len(plane.slope))[0]
+        u = pull / (max(2 * penalty.bend, norm(pull)) or 1.0)
+        u[0] = min(u[0], self._view.limit)
+        return plane.level + float(plane.slope @ u) - penalty(u), u
+
+    def bound(self) -> Bound:
+        ceiling = self._meridian.ceiling()[0] if self._is_finite else INF
         return self._view.bound(ceiling, CrossPolytope.name, "highs")
-
-    def _heights(self, points: Array) -> Array:
-        found = [self._decide(tuple(u[: self._view.shape.dimension])) for u in points]
-        optimistic = self._view.search.goal.side == OPTIMISTIC
-        heights = np.array([-each.bound if optimistic else each.value for each in found])
-        return np.where(heights > -INF, heights, INF)
-
-    def _solved(self, u: tuple[float, ...]) -> Decision:
-        if self._settings.expired:
-            raise OutOfTimeError
-        gap = self._view.search.allowed(self._start) / self._view.weight / 4
-        predictions, start = self._line.at(np.array(u)), self._start.decision.x
-        return self._solver.solve(predictions, self._settings, start, gap)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pyomo_opcost.arrays import INF, Array, product
+from pyomo_opcost.arrays import INF, Array, norm, product
 from pyomo_opcost.formulations import OPTIMISTIC, Region
 from pyomo_opcost.policy import Cell, Policy, PolicySolver
 from pyomo_opcost.policy.intervals import safe_value
@@ -56,7 +56,9 @@ def growth_bounds(evaluator: Evaluator, side: int, known: Point) -> list[Growth]
         if space.links:
             bounds.append(_lipschitz(evaluator, base, slopes_in_predictions(evaluator, family)))
         elif slopes is not None:
-            bounds.append(Growth(base, lambda region, _: _greatest_fall(slopes, region.z)))
+            bounds.append(_in_z(evaluator, base, slopes))
+            if np.isfinite(slopes.reach).all():  # the others are looser, and as dear
+                return bounds
     if policy.cell is Cell.OBJECTIVE:
         return bounds
     bounds += _without_rows(evaluator, side, start)
@@ -114,7 +116,7 @@ def _right_hand_sides(evaluator: Evaluator, side: int, known: Point, start: Arra
     bounds = [Growth(-evaluator.nominal.value, fall)]
     if not evaluator.space.links:
         slopes = _absorbing_costs(evaluator)
-        bounds.append(Growth(-evaluator.nominal.value, lambda r, _: _greatest_fall(slopes, r.z)))
+        bounds.append(_in_z(evaluator, -evaluator.nominal.value, slopes))
     return bounds
 
 
@@ -131,6 +133,19 @@ def _absorbing_costs(evaluator: Evaluator) -> Box:
         for sign in (-1, 1)
     )
     return Box(-up / step, down / step)
+
+
+def _in_z(evaluator: Evaluator, base: float, slopes: Box) -> Growth:
+    """Where the loss bends every way, S lies in an ellipsoid, which is smaller than its box."""
+    curvature = evaluator.space.quadratic.curvature
+    steepest = norm(slopes.reach / curvature**0.5) if curvature.all() else INF
+
+    def fall(region: Region, level: float) -> float:
+        return min(
+            _greatest_fall(slopes, region.z), steepest * (level + evaluator.space.slop) ** 0.5
+        )
+
+    return Growth(base, fall)
 
 
 def _lipschitz(evaluator: Evaluator, base: float, slopes: Box) -> Growth:

@@ -27,10 +27,14 @@ _SHARES = (0.8, 0.5, 0.95)  # of Σ 1/R², for the first axis
 
 class Meridian:
     def __init__(
-        self, heights: Callable[[Array], Array], dimension: int, penalty: Penalty, limit: float
+        self,
+        top: Callable[[Array], tuple[float, int]],
+        dimension: int,
+        penalty: Penalty,
+        limit: float,
     ) -> None:
-        """`heights` gives F at each row, and `limit` caps t."""
-        self._heights, self._dimension = heights, dimension
+        """`top` gives the greatest F over some rows, and that row. `limit` caps t."""
+        self._top, self._dimension = top, dimension
         self._penalty, self._limit = penalty, min(limit, 1.0)
         self._known: dict[tuple[float, float], float] = {}
         self.highest: list[tuple[float, Array]] = []
@@ -54,13 +58,13 @@ class Meridian:
 
     def probe(self, t: float, radius: float, group: int = 1) -> float:
         centre = t * np.eye(self._dimension)[:1]
-        base, slopes = float(self._heights(centre)[0]), []
+        base, slopes = self._top(centre)[0], []
         count = -(-(self._dimension - 1) // group) if radius and base < INF else 0
         for axes in np.array_split(np.eye(self._dimension)[1:], count) if count else ():
             points = centre + radius * count**0.5 * _vertices(len(axes)) @ axes
-            heights = self._heights(points)
-            slopes.append(max(heights.max() - base, 0.0) / count**0.5)
-            self.highest.append((heights.max() - base, points[heights.argmax()]))
+            height, k = self._top(points)
+            slopes.append(max(height - base, 0.0) / count**0.5)
+            self.highest.append((height - base, points[k]))
         value = base + norm(np.array(slopes))
         for place, height in (((t, 0.0), base), ((t, radius), value)):
             if height < self._known.get(place, INF):
@@ -92,7 +96,18 @@ class Meridian:
 
 @cache
 def _vertices(size: int) -> Array:
-    """The directions of {−1, 0, 1}ⁿ, each just long enough that their hull holds the unit ball."""
-    signs = np.array([s for s in product((-1.0, 0.0, 1.0), repeat=size) if any(s)])
-    length = norm(np.diff(np.sqrt(np.arange(size + 1))))
+    """The directions of {−1, 0, 1}ⁿ with 1, 2 or n entries, just long enough to hold the unit ball.
+
+    That length is the norm of the longest x whose k largest entries sum to at most √k, for each of
+    those k. At a vertex of that set, x is one entry, a run of equal ones, and a remainder.
+    """
+    signs = np.array(list(product((-1.0, 0.0, 1.0), repeat=size)))
+    signs = signs[np.isin(np.count_nonzero(signs, axis=1), (1, 2, size))]
+    total, most, least = size**0.5, 0.5**0.5, 2**0.5 - 1
+    runs = [least, most, *((total - 2**0.5) / count for count in range(1, size - 1))]
+    sums = [
+        np.minimum(2**0.5 + run * np.arange(-1, size - 1), total)
+        for run in np.clip(runs, least, most)
+    ]
+    length = max(norm(np.diff(each, prepend=0.0)) for each in sums)
     return np.asarray(length * signs / np.linalg.norm(signs, axis=1, keepdims=True))

@@ -135,7 +135,8 @@ def _outgrown_level(
     for _ in range(60):
         region = Region(*enclose(space, level, evaluator.settings))
         need = min((needed(growth, region, level) for growth in bounds), default=INF)
-        if level < need and not need / level < 0.8 * best_ratio and (dearer := exact()):
+        gaining = need / level < (1.0 if space.is_round else 0.8) * best_ratio
+        if level < need and not gaining and (dearer := exact()):
             need = min(need, needed(dearer, region, level))
         if need <= level:
             return level * _SLACK

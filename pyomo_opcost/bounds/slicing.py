@@ -20,7 +20,7 @@ from pyomo_opcost.bounds.plans import Plans
 from pyomo_opcost.bounds.slices import Slice
 from pyomo_opcost.errors import UnsupportedModelError
 from pyomo_opcost.formulations import Goal, Structure
-from pyomo_opcost.search.method import Effort, Search, Step
+from pyomo_opcost.search.method import Effort, Pause, Search, Step
 from pyomo_opcost.tolerances import WHOLE
 
 _PATIENCE, _HEADWAY = 12, 0.9  # it ends once a doubling of the splits cuts the gap by less
@@ -37,6 +37,7 @@ class Slicing(AffineRuleBound):
         return Effort.LONG if structure.is_large else Effort.LAST
 
     def steps(self, search: Search) -> Iterator[Step]:
+        yield Pause()  # for the finer polytopes, which the rule has just been compared with
         view, x = outline(search), search.require_incumbent().decision.x
         assert x is not None
         if not view.shape.dimension:

@@ -27,7 +27,7 @@ from pyomo_opcost.program import Feature, Program
 from pyomo_opcost.search.evaluator import Evaluator
 from pyomo_opcost.search.incumbent import ALLOWED, just_inside, polish
 from pyomo_opcost.search.mending import allowing
-from pyomo_opcost.search.method import Effort, Method, Role, Search, Step
+from pyomo_opcost.search.method import Effort, Method, Pause, Role, Search, Step
 from pyomo_opcost.search.pool import Point
 from pyomo_opcost.search.scaling import objective_unit, scale, value_size
 from pyomo_opcost.search.slopes import slopes_in_z
@@ -78,7 +78,7 @@ class Direct(Method):
                 yield Bound(outcome.bound, self.name, outcome.solver, coarse=True)
             if not outcome.gave_up or search.settings.brief:
                 return
-            yield Effort.OPEN_ENDED
+            yield Pause()
 
 
 def draft_for(

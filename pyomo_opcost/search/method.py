@@ -19,10 +19,7 @@ from pyomo_opcost.solvers import Settings
 
 
 class Effort(IntEnum):
-    """What a method's next steps cost.
-
-    It yields a higher one to let cheaper methods go first, or its own to let its peers have a turn.
-    """
+    """What a method's next steps cost. It yields a higher one to let cheaper methods go first."""
 
     FIRST = auto()  # a few LPs, for a bracket before any MILP is solved again
     QUICK = auto()  # a few policy solves
@@ -54,7 +51,11 @@ class Declined:
     reason: str
 
 
-Step: TypeAlias = Bound | Candidate | Declined | Effort
+class Pause:
+    """Lets the other methods of the same effort have a turn."""
+
+
+Step: TypeAlias = Bound | Candidate | Declined | Effort | Pause
 Enough: TypeAlias = Callable[[Certificate[Point]], bool]
 
 

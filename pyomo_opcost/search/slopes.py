@@ -45,6 +45,7 @@ def has_bounded_slopes(evaluator: Evaluator, side: int) -> bool:
 def exposure_range(policy: Policy, directions: Array | Sparse, settings: Settings) -> Box:
     """The range of exposure(x)·direction, for each column of `directions`."""
     model = PolicySolver(relaxed(policy)).loaded(np.zeros(len(policy.offset_slope)))
+    model.prefer_primal()
     costs, shift = policy.cost_slope @ directions, policy.offset_slope @ directions
     ends = np.zeros((2, len(shift)))
     for i in range(len(shift)):

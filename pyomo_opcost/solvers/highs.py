@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import highspy
@@ -30,6 +31,14 @@ _OPTIONS = {
     "mip_feasibility_tolerance": 1e-8,
     "small_matrix_value": 1e-12,  # the least allowed; smaller entries are dropped
 }
+# From a good start, the search for others takes most of the time of a MILP with a small tree.
+_LEAN = {
+    **{f"mip_heuristic_run_{name}": False for name in ("rins", "rens", "feasibility_jump")},
+    "mip_heuristic_run_root_reduced_cost": False,
+    "mip_heuristic_effort": 0.0,
+    "mip_allow_restart": False,
+    "mip_max_nodes": 500,
+}
 _QUICK_NONZEROS = 20_000  # such an LP ends sooner than anyone presses Ctrl-C twice
 _SECOND_OPINION_NODES = 1_000
 _PRIMAL_SIMPLEX = 4
@@ -56,7 +65,7 @@ class LinearModel:
         self._highs.silent()
         self._configure(_OPTIONS)
         self._cost = np.zeros(len(lower))
-        self._mip = False
+        self._mip, self._started, self._small_tree = False, False, True
         _check(self._highs.addVars(len(lower), lower, upper))
         self.add_rows(matrix, row_lower, row_upper)
         if integer is not None and integer.any():
@@ -84,6 +93,10 @@ class LinearModel:
         _check(self._highs.changeColsCost(len(changed), changed, cost[changed]))
         self._cost = cost.copy()
 
+    def prefer_primal(self) -> None:
+        """For an LP whose costs change wholly between solves, while its basis stays feasible."""
+        self._configure({"simplex_strategy": _PRIMAL_SIMPLEX})
+
     def set_bounds(self, columns: Indices, lower: Array, upper: Array) -> None:
         _check(self._highs.changeColsBounds(len(columns), columns.astype(np.int32), lower, upper))
 
@@ -94,6 +107,7 @@ class LinearModel:
         """Offer a MILP a first incumbent."""
         if self._mip:
             self._highs.setSolution(len(x), np.arange(len(x), dtype=np.int32), x)
+            self._started = True
 
     def solve(self, settings: Settings, *, rel_gap: float = 0.0, abs_gap: float = 0.0) -> Solution:
         """The gaps apply to a MILP. `settings.options` apply if `settings.solver` is HiGHS."""
@@ -101,7 +115,7 @@ class LinearModel:
         self._configure({"output_flag": settings.tee})
         if settings.solver == "highs":
             self._configure(settings.options)
-        status = self._run_cold(settings, solver="ipm") if self._is_wide() else self._run(settings)
+        status = self._first_run(settings)
         # Presolve and stale bases both give verdicts that a plain cold run overturns.
         if status == _Status.kInfeasible and self._mip:
             if not self._finds_point_without_presolve(settings):
@@ -128,6 +142,18 @@ class LinearModel:
             for statuses in (basis.row_status, basis.col_status)
         )
         return rows, columns
+
+    def _first_run(self, settings: Settings) -> Any:
+        if self._is_wide():
+            return self._run_cold(settings, solver="ipm")
+        lean, self._started = self._started and self._small_tree and not settings.options, False
+        if lean:
+            if (status := self._run_with(settings, _LEAN)) != _Status.kSolutionLimit:
+                return status
+            self._small_tree = False
+            if (x := self._solution(Termination.STOPPED).x) is not None:
+                self.set_start(x)
+        return self._run(settings)
 
     def _is_wide(self) -> bool:
         """From no basis, simplex and presolve take quadratic time on a few very long rows."""
@@ -166,9 +192,11 @@ class LinearModel:
         return bool(self._highs.getInfo().primal_solution_status == highspy.kSolutionStatusFeasible)
 
     def _run_cold(self, settings: Settings, **options: Any) -> Any:
-        options["presolve"] = "off"
-        before = {name: self._highs.getOptionValue(name)[1] for name in options}
         self._highs.clearSolver()
+        return self._run_with(settings, {**options, "presolve": "off"})
+
+    def _run_with(self, settings: Settings, options: Mapping[str, Any]) -> Any:
+        before = {name: self._highs.getOptionValue(name)[1] for name in options}
         self._configure(options)
         status = self._run(settings)
         self._configure(before)

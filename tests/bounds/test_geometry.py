@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import optimize
 from scipy.optimize import brentq
 from scipy.spatial import ConvexHull
 
@@ -16,9 +17,19 @@ from pyomo_opcost.solvers import Settings
 from tests.conformance.grid import case_for
 
 
-@pytest.mark.parametrize("size", [2, 3, 4])
+@pytest.mark.parametrize("size", [2, 3, 4, 5, 6])
 def test_a_groups_polytope_just_holds_the_unit_ball(size):
     assert -ConvexHull(meridian._vertices(size)).equations[:, -1].max() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("size", range(7, 11))
+def test_a_large_groups_polytope_reaches_past_each_corner_of_its_polar(size):
+    vertices, rng = meridian._vertices(size), np.random.default_rng(size)
+    ones = np.ones(len(vertices))
+    corners = [
+        optimize.linprog(c, vertices, ones, bounds=(-9, 9)).x for c in rng.normal(size=(20, size))
+    ]
+    assert 0.9 < np.linalg.norm(corners, axis=1).max() <= 1 + 1e-9
 
 
 @pytest.mark.parametrize("bend", [0.0, 0.3, 3.0])
@@ -34,7 +45,9 @@ def test_the_ceiling_lies_over_a_convex_function_and_falls(seed, bend):
     def heights(points):
         return np.max(points @ slopes.T + levels, axis=1)
 
-    shape = Meridian(heights, dimension, Penalty(bend=bend), np.inf)
+    shape = Meridian(
+        lambda u: (heights(u).max(), heights(u).argmax()), dimension, Penalty(bend=bend), np.inf
+    )
     assert shape.surround()
     ceilings = [shape.ceiling()[0]]
     for group in [1] * 8 + [3] * 8:
