@@ -6,6 +6,7 @@ import importlib
 PARTS = [
     "brackets",
     "policies",
+    "methods",
     "scaling",
     "limits",
     "examples",

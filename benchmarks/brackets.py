@@ -16,7 +16,7 @@ from pyomo_opcost.analysis.call import SIDES, Call
 from pyomo_opcost.engine import advance_all
 from pyomo_opcost.formulations import Goal
 
-FIRST_SEED, DRAWS, PEER_SECONDS = 100, 1_000, 3.0
+FIRST_SEED, DRAWS, PEER_SECONDS = 200, 1_000, 3.0
 
 
 def main(quick: bool) -> None:
@@ -42,6 +42,7 @@ def main(quick: bool) -> None:
         ]
         print_table("Both ends, to a doubt of 0.01", rows)
         print_table("Growth, to a doubt of 0.01", _growth())
+        print_table("Slicing alone, on one core and on two", [_in_parallel()])
     return print(
         f"\nPeak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB"
     )
@@ -159,3 +160,13 @@ def _growth() -> list[dict]:
         }
         for predicted in ("demand", "rate")
     ]
+
+
+def _in_parallel() -> dict:
+    case = network(8, 24, FIRST_SEED, "near ties, tight", predicted="rate")
+    options = {"loss_slack": case.slack, "method": "slicing", "doubt": 0.005, "time_limit": 60}
+    runs = {jobs: timed(case.problem().cost_range, **options, n_jobs=jobs) for jobs in (1, 2)}
+    return {
+        f"n_jobs={jobs}": f"{seconds:.1f} s, doubt {ends.optimistic.doubt:.2g}"
+        for jobs, (seconds, ends) in runs.items()
+    }

@@ -1,9 +1,10 @@
 """Planning models as a textbook writes them, each with its regressions and its set of good models.
 
-A style varies the structure. The methods were developed on "plain" with seeds under 10.
+A style varies the structure. The methods were developed with seeds under 10, and without the last
+two families.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyomo.environ as pyo
@@ -97,10 +98,63 @@ def network(sites, towns, seed, style="plain", *, predicted="demand", rent=False
     return Planning(m, {name: forecasts[name] for name in predicted.split()}, hard)
 
 
+def knapsack(seed, style, items=200):
+    """Three resources, of which a more valuable item tends to take more."""
+    rng, m, (_, spare, _) = np.random.default_rng(seed), pyo.ConcreteModel(), STYLES[style]
+    X, y, X_new, usual = _forecast(rng, items, style)
+    weights = np.maximum(usual + rng.normal(0, 6, (3, items)), 1).round()
+    m.value, m.take = (
+        pyo.Param(range(items), mutable=True),
+        pyo.Var(range(items), domain=pyo.Binary),
+    )
+    m.room = pyo.ConstraintList()
+    for row in weights.tolist():
+        m.room.add(sum(w * m.take[i] for i, w in enumerate(row)) <= round(0.3 * spare * sum(row)))
+    m.gain = pyo.Objective(expr=pyo.sum_product(m.value, m.take), sense=pyo.maximize)
+    return Planning(m, {"value": (X, y, X_new)}, "optimistic")
+
+
+def stages(seed, style, layers=40, width=12):
+    """A project in which each event waits for four of the stage before. Time can be bought."""
+    rng, m, (_, spare, _) = np.random.default_rng(seed), pyo.ConcreteModel(), STYLES[style]
+    arcs = [
+        (k * width + int(i), (k + 1) * width + j)
+        for k in range(layers)
+        for j in range(width)
+        for i in rng.choice(width, 4, replace=False)
+    ]
+    X, y, X_new, _ = _forecast(rng, len(arcs), style)
+    m.A, m.time = (
+        pyo.RangeSet(0, len(arcs) - 1),
+        pyo.Var(range((layers + 1) * width), bounds=(0, None)),
+    )
+    m.value, m.rush, m.end = (
+        pyo.Param(m.A, mutable=True),
+        pyo.Var(m.A, bounds=(0, 2 * spare)),
+        pyo.Var(),
+    )
+    m.after = pyo.Constraint(
+        m.A, rule=lambda m, a: m.time[arcs[a][0]] + m.value[a] - m.rush[a] <= m.time[arcs[a][1]]
+    )
+    m.done = pyo.Constraint(range(width), rule=lambda m, j: m.time[layers * width + j] <= m.end)
+    m.cost = pyo.Objective(expr=m.end + 0.3 * pyo.summation(m.rush))
+    return Planning(m, {"value": (X, y, X_new)})
+
+
+def _forecast(rng, count, style, features=9):
+    """Only the training rows are correlated, so the new rows reach where little is known."""
+    correlation, _, apart = STYLES[style]
+    X, X_new = _features(rng, 200, features, correlation), rng.normal(size=(count, features))
+    effects = rng.normal(0, apart, features)
+    return X, 20 + X @ effects + rng.normal(0, 3, 200), X_new, 20 + X_new @ effects
+
+
 def _example(script, **options):
+    """A style scales the demand, which leaves the capacities looser or tighter."""
+
     def build(seed, style):
-        m, *tables = script(seed, **options)
-        return Planning(m, {"demand": tables})
+        m, X, y, X_new = script(seed, **options)
+        return Planning(m, {"demand": (X, y * STYLES[style][1] ** -0.1, X_new)})
 
     return build
 
@@ -113,6 +167,10 @@ def _family(family, size):
         )
 
     return build
+
+
+def _optimistic(build):
+    return lambda seed, style: replace(build(seed, style), hard="optimistic")
 
 
 def _network(*sizes, **options):
@@ -128,10 +186,13 @@ FAMILIES = {
     "Transport 20 × 60, demand": (_network(20, 60), 0.01, None),
     "Transport 10 × 30, both": (_network(10, 30, predicted=BOTH), 0.02, None),
     "Warehouses 8 × 24, both": (_network(8, 24, predicted=BOTH, rent=True), 0.02, None),
+    "The same, optimistic": (_optimistic(_network(8, 24, predicted=BOTH, rent=True)), 0.02, None),
     "Transport 40 × 60, rates": (_network(40, 60, predicted="rate"), 0.05, None),
     "Warehouses 12 × 40, rates": (_network(12, 40, predicted="rate", rent=True), 0.05, None),
     "Transport 100 × 100, +5%": (_family(families.transport, 100), 0.05, 30),
     "Facilities 20 × 50, +5%": (_family(families.facilities, 20), 0.05, 30),
     "Project of 10,000, +5%": (_family(families.network, 10_000), 0.02, None),
     "Unit commitment 10 × 24": (_example(unit_commitment.unit_commitment), 0.25, 60),
+    "Knapsack of 200, three resources": (knapsack, 0.05, None),
+    "Project of 1,920 in stages": (stages, 0.05, None),
 }

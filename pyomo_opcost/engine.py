@@ -89,8 +89,12 @@ class Run:
         fallback: Sequence[Method] = (),
         enough: Enough | None = None,
         watch: Callable[[Run], None] | None = None,
+        dearest: Effort = Effort.LAST,
     ) -> None:
-        """`fallback` takes over if a method that the caller named declines on the way."""
+        """`fallback` takes over if a method that the caller named declines on the way.
+
+        No step of more than the `dearest` effort is taken.
+        """
         self.evaluator, self.goal, self.settings = evaluator, goal, settings
         self.certificate = Certificate[Point]()
         self.declined: dict[str, str] = {}
@@ -98,7 +102,7 @@ class Run:
         self.ran: list[Method] = []
         self.spent, self.out_of_time = 0.0, False
         self.search = Search(goal, evaluator, self.certificate, settings, self.ask)
-        self._enough, self._watch = enough, watch
+        self._enough, self._watch, self._dearest = enough, watch, dearest
         self._queue, self._fallback = (
             self._turns(methods),
             [m for m in fallback if m not in methods],
@@ -126,11 +130,11 @@ class Run:
 
     @property
     def done(self) -> bool:
-        found = self.certificate.incumbent
-        if found is None:
-            return not self._queue or self.certificate.bound == INF or self.satisfied
-        closed = self.certificate.verdict(self.settings.rel_gap).gap <= self.settings.rel_gap
-        return closed or not self._queue or self.satisfied
+        if not self._queue or self.effort > self._dearest or self.satisfied:
+            return True
+        if self.certificate.incumbent is None:
+            return self.certificate.bound == INF
+        return self.certificate.verdict(self.settings.rel_gap).gap <= self.settings.rel_gap
 
     @property
     def effort(self) -> Effort:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from pyomo_opcost.analysis.call import Call, side_of
@@ -20,7 +22,8 @@ from pyomo_opcost.tables.limits import MOST_POINTS, within_limit
 from pyomo_opcost.tolerances import GAP, TIE
 
 _RETREATS = 20
-_QUICKLY_PROVED = 200  # variables and rows
+_ROUGH_GAP = 0.25
+_LARGE_REACH = 4.0  # times the target: a bound on all the models would cost more than the rest
 
 
 def c1_grid(call: Call, bias: str, loss_rise: float = 0.1, points: int = 21) -> Array:
@@ -59,9 +62,10 @@ def c1_grid(call: Call, bias: str, loss_rise: float = 0.1, points: int = 21) -> 
 
 def _backed_off(call: Call, goal: Goal, top: float, start: Point) -> float:
     """A lower c1, if at this one the optimum lies far past the target, or there is none."""
+    reach = _LARGE_REACH * goal.max_rise if call.evaluator.structure.is_large else INF
     for left in reversed(range(_RETREATS)):
         try:
-            rise = _near_best(call, Goal.trade_off(goal.side, top), start).rise
+            rise = _near_best(call, Goal(goal.side, 1.0, top, reach), start).rise
         except UnboundedError:
             if not left:
                 raise
@@ -73,16 +77,16 @@ def _backed_off(call: Call, goal: Goal, top: float, start: Point) -> float:
 
 
 def _near_best(call: Call, goal: Goal, start: Point) -> Point:
-    """A grid needs no proof, so a large non-convex cell gets by with alternating."""
+    """A grid needs no proof: a large model gets the quick bounds, and a small one a brief solve."""
     evaluator, methods = call.evaluator, call.plan(goal, call.method)
-    structure, large = evaluator.structure, sum(evaluator.policy.matrix.shape) > _QUICKLY_PROVED
-    if large and not structure.is_convex(goal.side):
-        quick = [
-            m
-            for m in methods
-            if m.role is Role.ASSISTS and m.effort(structure, goal) <= Effort.QUICK
-        ]
-        advance_all([run := Run(evaluator, goal, quick, call.settings)])
+    if evaluator.structure.is_convex(goal.side):
+        return call.run(goal).point or start
+    if evaluator.structure.is_large:
+        quick = [m for m in methods if m.role is not Role.PROVES]
+        settings = replace(call.settings, rel_gap=_ROUGH_GAP)
+        advance_all([run := Run(evaluator, goal, quick, settings, dearest=Effort.MODERATE)])
         if run.point is not evaluator.nominal or not goal.is_extreme:
             return run.point or start
-    return call.run(goal).point or start
+    brief = replace(call.settings, brief=True)
+    advance_all([run := Run(evaluator, goal, methods, brief, dearest=Effort.OPEN_ENDED)])
+    return run.point or start

@@ -111,11 +111,9 @@ class Outline:
 
 def outline(search: Search) -> Outline:
     evaluator, goal = search.evaluator, search.goal
-    space, policy, point = evaluator.space, evaluator.policy, search.incumbent
-    if point is None:
-        raise UnsupportedModelError("Bounds follow from a model that meets the target.")
-    level = goal.max_rise if goal.is_extreme else point.rise
-    level = level if goal.is_extreme or goal.is_budget else proved_region(search).level
+    space, policy, point = evaluator.space, evaluator.policy, search.require_incumbent()
+    level = point.rise if goal.is_budget else goal.max_rise
+    level = level if level < INF or goal.is_extreme else proved_region(search).level
     slope = goal.side * space.pull_back(tangent(evaluator, point).gradient, point.z)
     price = _price(search, point, slope)
     shape, rise = _enclosure(search, level + space.slop, price * slope)

@@ -72,8 +72,7 @@ def region_for(search: Search, formulation: Formulation) -> Region | None:
 def proved_region(search: Search) -> Region:
     """Bounds that some optimal model obeys, perhaps infinite. Raises if there is no optimum."""
     evaluator, goal = search.evaluator, search.goal
-    if search.incumbent is None:
-        raise UnsupportedModelError("Bounds follow from a model that meets the target.")
+    search.require_incumbent()
     if goal not in evaluator.pool.regions:
         refuse_free_directions(evaluator, goal.side)
         family = None if evaluator.space.links else evaluator.instance.family(goal.side)

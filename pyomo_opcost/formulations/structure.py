@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pyomo_opcost.formulations.goal import OPTIMISTIC
 from pyomo_opcost.policy import Cell, Policy
 from pyomo_opcost.regression import Space
+from pyomo_opcost.regression.losses import PiecewiseLinearLoss
 
 _SMALL, _FEW = 100, 6
 
@@ -24,8 +25,8 @@ class Structure:
     """Whether the good models form a convex set."""
     ellipsoid: bool
     """Whether they form an ellipsoid, apart from any balls."""
-    kept_rows: int
-    """How many training rows the losses need, rather than just their factor."""
+    kinks: int
+    """How many training rows have a piecewise linear loss."""
     linked: bool
     coefficients: int
     predictions: int
@@ -41,7 +42,11 @@ class Structure:
             scales_continuous=not policy.integer[policy.cross.column].all(),
             convex_set=space.convex,
             ellipsoid=space.is_quadratic,
-            kept_rows=sum(len(r.y) for f in space.fittings if (r := f.spec.training.rows)),
+            kinks=sum(
+                len(f.spec.training.rows.y)
+                for f in space.fittings
+                if f.spec.training.rows and isinstance(f.spec.loss, PiecewiseLinearLoss)
+            ),
             linked=bool(space.links),
             coefficients=space.size,
             predictions=len(space.origin),

@@ -1,4 +1,4 @@
-"""Shrinks the region by convex relaxations, where a link or the training rows slow the solver.
+"""Shrinks the region by convex relaxations, where a link or the loss's kinks slow the solver.
 
 Over a box on f each link lies between two lines, so W lies above a few linear functions of z. With
 those in place of W the problem is convex. Its optimum is a bound, and the models that it cannot
@@ -29,7 +29,7 @@ from pyomo_opcost.tolerances import GAP
 
 _MOST_PREDICTIONS = 200  # bounding the exposure to each takes two LPs
 _MOST_COORDINATES = 30
-_FEW_ROWS = 50
+_FEW_KINKS = 50
 _PROGRESS = 0.9
 _CLEARANCE = 1e-7  # of the objective's unit, which keeps the incumbent clear of solvers' tolerances
 _COARSENESS = 100  # a side of the box needs fewer digits than an optimum
@@ -45,7 +45,7 @@ class Contraction(Method):
             return "the problem is convex already"
         if not (structure.has_pieces and structure.convex_set):
             return "its relaxations would not be convex"
-        if not (structure.linked or structure.kept_rows > _FEW_ROWS):
+        if not (structure.linked or structure.kinks > _FEW_KINKS):
             return "nothing here slows the global solver"
         few = structure.is_upper_envelope(goal.side) or structure.predictions <= _MOST_PREDICTIONS
         return None if few and structure.coefficients <= _MOST_COORDINATES else "it is too large"

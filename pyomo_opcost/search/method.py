@@ -9,6 +9,7 @@ from typing import Protocol, TypeAlias
 
 from pyomo_opcost.arrays import Array
 from pyomo_opcost.certificate import Bound, Certificate
+from pyomo_opcost.errors import UnsupportedModelError
 from pyomo_opcost.formulations import Goal, Instance, Structure
 from pyomo_opcost.policy import Policy
 from pyomo_opcost.program import Feature
@@ -88,8 +89,8 @@ class Search:
         return best(self.evaluator, self.goal)
 
     def require_incumbent(self) -> Point:
-        point = self.incumbent
-        assert point is not None
+        if (point := self.incumbent) is None:
+            raise UnsupportedModelError("Bounds follow from a model that meets the target.")
         return point
 
     def allowed(self, point: Point) -> float:

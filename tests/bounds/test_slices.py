@@ -1,6 +1,7 @@
 """Brackets on models with too many coefficients to enumerate, and on those that need slices."""
 
 from itertools import product
+from unittest import mock
 
 import numpy as np
 import pyomo.environ as pyo
@@ -9,6 +10,8 @@ import pytest
 import pyomo_opcost as oc
 from benchmarks.planning import network
 from models.unit_commitment import unit_commitment
+from pyomo_opcost.bounds import cross_polytope
+from pyomo_opcost.solvers import scip
 from tests.bounds.test_planning import plain_value
 
 pytestmark = pytest.mark.filterwarnings("ignore:The search stopped")
@@ -130,3 +133,45 @@ def test_a_sum_of_links_feels_directions_that_the_sum_of_their_scores_does_not()
     most = np.max(np.exp(np.cos(angles) / 10) + np.exp(2 + np.sin(angles) / 10))
     end = problem.cost_range(loss_slack=1, method=method, doubt=0.1).pessimistic
     assert most <= end.proof.query("source == @method")["bound"].min() <= most + 0.1
+
+
+def test_a_sweep_takes_the_same_bounds():
+    problem, costs, lengths = assignment(0)
+    for point in problem.sweep("optimistic", [1, 2], rel_gap=0.1):
+        best = point.least_loss + np.min(point.c1 * costs - (point.c1 * lengths / 2) ** 2)
+        assert point.method == "cross_polytope"
+        assert point.bound <= best + 1e-7 <= point.objective + 1e-6
+
+
+def test_a_grid_takes_them_too_and_needs_no_global_solver(monkeypatch):
+    problem, costs, lengths = assignment(0)
+    monkeypatch.delattr(scip, "scip")
+    probes = mock.Mock(wraps=cross_polytope.outline)
+    monkeypatch.setattr(cross_polytope, "outline", probes)
+    top = problem.c1_grid("optimistic", loss_rise=0.05)[-1]
+    rise = (top * lengths[np.argmin(costs - top * lengths**2 / 4)] / 2) ** 2
+    assert probes.called
+    assert 0.4 < rise / (0.05 * problem.solve().loss) < 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_optimistic_end_with_costs_and_demand_predicted_keeps_its_integers(seed):
+    """With one source a plan's cost is rent + rate·demand, and the best is on a quarter circle."""
+    rng, m = np.random.default_rng(seed), pyo.ConcreteModel()
+    rent, room, toll = rng.uniform(20, 40, 4), rng.uniform(9, 16, 4), rng.uniform(0.8, 1.2, 4)
+    m.rate, m.demand = pyo.Param(mutable=True), pyo.Param(mutable=True)
+    m.open, m.ship = pyo.Var(range(4), domain=pyo.Binary), pyo.Var(range(4), bounds=(0, None))
+    m.one = pyo.Constraint(expr=sum(m.open.values()) == 1)
+    m.served = pyo.Constraint(expr=sum(m.ship.values()) == m.demand)
+    m.room = pyo.Constraint(range(4), rule=lambda m, s: m.ship[s] <= 3 * room[s] * m.open[s])
+    m.cost = pyo.Objective(
+        expr=sum(rent[s] * m.open[s] + toll[s] * m.rate * m.ship[s] for s in range(4))
+    )
+    forecasts = [(m.rate, 5.0, 0.25), (m.demand, 20.0, 4.0)]
+    problem = oc.Problem(m, *(oc.Prediction(p, oc.Estimate([b], [[v]])) for p, b, v in forecasts))
+    angles = np.linspace(0, np.pi / 2, 2001)
+    bill = (5 - 0.5 * np.cos(angles)) * (20 - 2 * np.sin(angles))
+    best = np.min(rent[:, None] + toll[:, None] * bill)
+    end = problem.cost_range(loss_slack=1, method="cross_polytope", doubt=0.01).optimistic
+    assert (end.method, end.policy_value) == ("cross_polytope", pytest.approx(best, rel=1e-4))
+    assert best - 0.01 * (end.policy_value - best + 25) <= end.bound <= best

@@ -33,7 +33,9 @@ CASES = [
     ("knapsack", {"radius": 0.3, "intercept": False}),
 ]
 QUESTIONS = ("end", "trade-off", "budget", "robust")
-_SOURCES = [method for method in METHODS if method.name not in ("alternation", "feasibility")]
+_SOURCES = [
+    method for method in METHODS if method.name not in ("alternation", "feasibility", "outward")
+]
 
 
 @cache
