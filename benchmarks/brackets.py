@@ -163,8 +163,8 @@ def _growth() -> list[dict]:
 
 
 def _in_parallel() -> dict:
-    case = network(8, 24, FIRST_SEED, "near ties, tight", predicted="rate")
-    options = {"loss_slack": case.slack, "method": "slicing", "doubt": 0.005, "time_limit": 60}
+    case = network(20, 40, FIRST_SEED, "near ties, tight", predicted="rate")
+    options = {"loss_slack": case.slack, "method": "slicing", "doubt": 0.005, "time_limit": 20}
     runs = {jobs: timed(case.problem().cost_range, **options, n_jobs=jobs) for jobs in (1, 2)}
     return {
         f"n_jobs={jobs}": f"{seconds:.1f} s, doubt {ends.optimistic.doubt:.2g}"

@@ -15,7 +15,7 @@ from pyomo_opcost.solvers.clarabel import VERDICTS, run_clarabel
 
 @dataclass(frozen=True)
 class Cones:
-    """In order: zeros, non-negatives, equal second-order cones, and one semidefinite matrix.
+    """In order: zeros, non-negatives, equal second-order cones, and any semidefinite matrix.
 
     The matrix comes as its upper triangle by columns, with √2 on each entry off the diagonal.
     """
@@ -25,6 +25,7 @@ class Cones:
     second_order: int
     width: int
     """Of each second-order cone, and of the matrix."""
+    has_matrix: bool
 
 
 def solve_cones(
@@ -38,7 +39,7 @@ def solve_cones(
         clarabel.ZeroConeT(cones.zeros),
         clarabel.NonnegativeConeT(cones.non_negatives),
         *[clarabel.SecondOrderConeT(cones.width)] * cones.second_order,
-        clarabel.PSDTriangleConeT(cones.width),
+        *[clarabel.PSDTriangleConeT(cones.width)] * cones.has_matrix,
     ]
     flat = sparse.csc_matrix((len(cost), len(cost)))
     found = run_clarabel(flat, cost, sparse.csc_matrix(matrix), sides, kinds, settings.auxiliary())
