@@ -33,6 +33,7 @@ from pyomo_opcost.search.yardstick import best, witness
 from pyomo_opcost.solvers import SOLVERS, Settings, SolverChoiceError, choose_solver
 
 _NEARLY_PROVED = 1e-3  # a gap that is left to the solver's tolerances, and not to the method
+_SCOUTING_GAP = 1e-3
 
 
 def choices(instance: Instance, goal: Goal) -> list[Method]:
@@ -101,7 +102,7 @@ class Run:
         """The methods that gave up, and why."""
         self.ran: list[Method] = []
         self.spent, self.out_of_time = 0.0, False
-        self.search = Search(goal, evaluator, self.certificate, settings, self.ask)
+        self.search = Search(goal, evaluator, self.certificate, settings, self.ask, self.scout)
         self._enough, self._watch, self._dearest = enough, watch, dearest
         self._queue, self._fallback = (
             self._turns(methods),
@@ -221,14 +222,28 @@ class Run:
         *,
         brief: bool = False,
     ) -> Certificate[Point]:
+        side = self._side_run(goal, policy, rel_gap, enough, brief)
+        self.certificate.distrust(side.verdict.conflicts)
+        return side.certificate
+
+    def scout(self, goal: Goal) -> None:
+        self._side_run(goal, None, _SCOUTING_GAP, None, brief=True)
+
+    def _side_run(
+        self,
+        goal: Goal,
+        policy: Policy | None,
+        rel_gap: float | None,
+        enough: Enough | None,
+        brief: bool,
+    ) -> Run:
         evaluator, rel_gap = self.evaluator, rel_gap or self.evaluator.settings.rel_gap
         settings = replace(evaluator.settings.auxiliary(), rel_gap=rel_gap, brief=brief)
         if policy is not None:
             evaluator = Evaluator(Instance(evaluator.space, policy), settings)
         side = Run(evaluator, goal, choices(evaluator.instance, goal), settings, enough=enough)
         advance_all([side])
-        self.certificate.distrust(side.verdict.conflicts)
-        return side.certificate
+        return side
 
 
 def advance_all(runs: Sequence[Run]) -> None:

@@ -12,7 +12,7 @@ import pandas as pd
 from pyomo_opcost.errors import DataError, listing
 from pyomo_opcost.saved import read_fit
 from pyomo_opcost.tables.data import Table, column, in_pandas, numeric_column
-from pyomo_opcost.tables.encoding import Constant, Encoder
+from pyomo_opcost.tables.encoding import Constant, Encoder, label_text
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,4 +83,6 @@ def entries_text(values: pd.Series[float], most: int) -> str:
 
 
 def _label(index: object) -> str:
-    return f"({', '.join(map(str, index))})" if isinstance(index, tuple) else str(index)
+    return (
+        f"({', '.join(map(label_text, index))})" if isinstance(index, tuple) else label_text(index)
+    )

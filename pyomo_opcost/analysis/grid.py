@@ -10,13 +10,14 @@ from pyomo_opcost.analysis.call import Call, side_of
 from pyomo_opcost.analysis.multiplier import matching_c1
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.engine import Run, advance_all
-from pyomo_opcost.errors import DataError, UnboundedError
+from pyomo_opcost.errors import DataError, UnboundedError, warn
 from pyomo_opcost.formulations import Goal
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.regression.covariance import Covariance
 from pyomo_opcost.search.method import Effort, Role
 from pyomo_opcost.search.pool import Point
 from pyomo_opcost.search.scaling import value_size
+from pyomo_opcost.search.yardstick import best
 from pyomo_opcost.tables.data import number
 from pyomo_opcost.tables.limits import MOST_POINTS, within_limit
 from pyomo_opcost.tolerances import GAP, TIE
@@ -48,8 +49,8 @@ def c1_grid(call: Call, bias: str, loss_rise: float = 0.1, points: int = 21) -> 
         if call.settings.expired:
             raise OutOfTimeError("No scale for c1 was found in time. Raise `time_limit`.")
         raise DataError(
-            f"No model within a loss rise of {loss_rise:g} changes the policy's value, so there is "
-            "no scale for c1. Raise `loss_rise`."
+            f"No model within a loss rise of {loss_rise:g} was found to change the policy's value, "
+            "so there is no scale for c1. Raise `loss_rise`."
         )
     top = matching_c1(evaluator, goal, point)
     if top is None:
@@ -57,6 +58,8 @@ def c1_grid(call: Call, bias: str, loss_rise: float = 0.1, points: int = 21) -> 
         top = 2 * _near_best(call, reached, point).rise / gain
     if not evaluator.structure.is_convex(goal.side):
         top = _backed_off(call, goal, top, point)
+    if call.settings.expired:
+        warn("Time ran out, so the top of the grid may be far from the rise that was asked for.")
     return np.linspace(0.0, top, int(points))
 
 
@@ -64,14 +67,17 @@ def _backed_off(call: Call, goal: Goal, top: float, start: Point) -> float:
     """A lower c1, if at this one the optimum lies far past the target, or there is none."""
     reach = _LARGE_REACH * goal.max_rise if call.evaluator.structure.is_large else INF
     for left in reversed(range(_RETREATS)):
+        asked = Goal(goal.side, 1.0, top, reach)
+        reply = best(call.evaluator, asked)  # a model that is already known may settle it
         try:
-            rise = _near_best(call, Goal(goal.side, 1.0, top, reach), start).rise
+            if reply is None or reply.rise <= 2 * goal.max_rise:
+                reply = _near_best(call, asked, start)
         except UnboundedError:
             if not left:
                 raise
-            rise = INF
-        if rise <= 2 * goal.max_rise or call.settings.expired:
-            break
+        else:
+            if reply.rise <= 2 * goal.max_rise:
+                break
         top /= 2**0.5
     return top
 
@@ -79,14 +85,14 @@ def _backed_off(call: Call, goal: Goal, top: float, start: Point) -> float:
 def _near_best(call: Call, goal: Goal, start: Point) -> Point:
     """A grid needs no proof: a large model gets the quick bounds, and a small one a brief solve."""
     evaluator, methods = call.evaluator, call.plan(goal, call.method)
-    if evaluator.structure.is_convex(goal.side):
-        return call.run(goal).point or start
+    settings, dearest = replace(call.settings, brief=True), Effort.OPEN_ENDED
     if evaluator.structure.is_large:
-        quick = [m for m in methods if m.role is not Role.PROVES]
-        settings = replace(call.settings, rel_gap=_ROUGH_GAP)
-        advance_all([run := Run(evaluator, goal, quick, settings, dearest=Effort.MODERATE)])
+        methods = [method for method in methods if method.role is not Role.PROVES]
+        settings, dearest = replace(call.settings, rel_gap=_ROUGH_GAP), Effort.MODERATE
+    elif not any(method.role is Role.PROVES for method in methods):
+        dearest = Effort.LAST
+    if not evaluator.structure.is_convex(goal.side):
+        advance_all([run := Run(evaluator, goal, methods, settings, dearest=dearest)])
         if run.point is not evaluator.nominal or not goal.is_extreme:
             return run.point or start
-    brief = replace(call.settings, brief=True)
-    advance_all([run := Run(evaluator, goal, methods, brief, dearest=Effort.OPEN_ENDED)])
-    return run.point or start
+    return call.run(goal).point or start

@@ -40,7 +40,7 @@ class CrossPolytope(Method):
             return "it bounds the side that is not convex"
         if goal.side == OPTIMISTIC:
             lifts = structure.cell is Cell.BOTH and structure.integer and structure.ellipsoid
-            convex = structure.cell is Cell.OBJECTIVE or (lifts and not structure.linked)
+            convex = structure.cell is Cell.OBJECTIVE or lifts
         else:
             products = structure.prices_continuous or structure.scales_continuous
             convex = structure.cell is not Cell.OBJECTIVE and not products

@@ -17,7 +17,9 @@ import numpy as np
 from scipy import linalg, sparse
 
 from pyomo_opcost.arrays import INF, Array, norm
-from pyomo_opcost.bounds.outline import Outline, Penalty
+from pyomo_opcost.bounds.lines import kindest
+from pyomo_opcost.bounds.outline import Line, Outline, Penalty
+from pyomo_opcost.bounds.slices import Slice
 from pyomo_opcost.errors import UnsupportedModelError
 from pyomo_opcost.policy import Policy
 from pyomo_opcost.regression.sets.ellipsoid import Ellipsoid
@@ -35,6 +37,11 @@ class Lifted(Outline):
     policy: Policy
     rest: Array
     """The axes of w, in z."""
+    straight: Line
+    """The policy already allows for the bend of any link."""
+
+    def line(self, part: Slice) -> Line:
+        return self.straight
 
     def explore(self, u: Array, start: Array | None = None) -> Point:
         """`start` is a solution of the lifted policy, which says where w lies."""
@@ -52,18 +59,22 @@ def lifted(view: Outline) -> Lifted:
     w_axes = linalg.null_space(np.linalg.qr(costs, mode="r"), CANCELLED)
     u_axes = linalg.null_space(w_axes.T)
     shared = np.linalg.norm(rows @ u_axes, axis=1) > CANCELLED * np.linalg.norm(rows, axis=1)
-    if shared.any() or view.penalty.slope or line.error.any():
+    if shared.any() or view.penalty.slope:
         raise UnsupportedModelError("It needs least squares, and separate regressions for costs.")
     fall = -tangent(search.evaluator, point).gradient @ line.axes
-    u, w = (
-        Ellipsoid(view.shape.centre, view.shape.axes @ axes).turned_to(fall @ axes)
-        for axes in (u_axes, w_axes)
-    )
+    u_axes, w_axes = (Ellipsoid(0 * fall, a).turned_to(fall @ a).axes for a in (u_axes, w_axes))
     price, old = norm(fall) / 2 * search.goal.is_extreme, view.penalty
     penalty = Penalty(old.level - price, 0.0, old.bend + price)
-    moves = search.evaluator.space.design @ w.axes
-    wider = _choosing(policy, line.centre, moves, penalty.bend)
-    return Lifted(search, u, penalty, INF, view.weight, wider, w.axes)
+    return Lifted(
+        search,
+        Ellipsoid(view.shape.centre, view.shape.axes @ u_axes),
+        penalty,
+        INF,
+        view.weight,
+        _choosing(kindest(policy, line), line.centre, line.axes @ w_axes, penalty.bend),
+        view.shape.axes @ w_axes,
+        Line(line.centre, line.axes @ u_axes, 0 * line.error),
+    )
 
 
 def _choosing(policy: Policy, centre: Array, moves: Array, price: float) -> Policy:

@@ -15,7 +15,16 @@ from pyomo_opcost.bounds.feasibility import all_feasible
 from pyomo_opcost.bounds.region import derive_region, region_for
 from pyomo_opcost.engine import Run, advance_all, choices
 from pyomo_opcost.errors import InfeasibleError, UnsupportedModelError, warn
-from pyomo_opcost.formulations import FORMULATIONS, Draft, Formulation, Goal, Need, Region, Shows
+from pyomo_opcost.formulations import (
+    BILEVEL,
+    FORMULATIONS,
+    Draft,
+    Formulation,
+    Goal,
+    Need,
+    Region,
+    Shows,
+)
 from pyomo_opcost.methods.direct import draft_for
 from pyomo_opcost.methods.scenarios import master
 from pyomo_opcost.policy.block import objective
@@ -32,6 +41,7 @@ _GENERATED = (
     "It holds only the {} that were generated in solving it, so it is exact for these settings "
     "and no others."
 )
+_STEPS = " Set the solver's integrality and feasibility tolerances to 1e-8, or it can miss a step."
 
 
 def program_for(call: Call, goal: Goal) -> tuple[Program, str]:
@@ -56,7 +66,7 @@ def program_for(call: Call, goal: Goal) -> tuple[Program, str]:
         if generated:
             if run.verdict.cause is not None:
                 warn("Policy generation stopped before a proof, so this model gives only a bound.")
-            text += " " + _GENERATED.format("policies")
+            text += " " + _GENERATED.format("policies") + _STEPS * (formulation is BILEVEL)
         if shows is Shows.NOTHING:
             shown = run.point.decision.x
             text += " The policy's variables are fixed at a best policy."

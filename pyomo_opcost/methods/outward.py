@@ -16,7 +16,6 @@ from pyomo_opcost.formulations import Goal, Structure
 from pyomo_opcost.search.method import Candidate, Effort, Method, Role, Search, Step
 
 _LEVELS = (3.0, 30.0, 1e3)  # as shares of the loss
-_ROUGH_GAP = 1e-3
 
 
 class Outward(Method):
@@ -41,8 +40,7 @@ class Outward(Method):
             if proved_region(search).finite or evaluator.space.free.any():
                 return
             before = search.incumbent
-            capped = replace(goal, max_rise=share * evaluator.space.loss_size)
-            search.ask(capped, rel_gap=_ROUGH_GAP, brief=True)
+            search.scout(replace(goal, max_rise=share * evaluator.space.loss_size))
             if search.incumbent is not before:
                 del evaluator.pool.regions[goal]
             yield Candidate(search.require_incumbent().z)

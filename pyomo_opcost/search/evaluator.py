@@ -60,7 +60,9 @@ class Evaluator:
         predictions = self.space.predictions(z)
         decision = self._decide(predictions, start, at_best_fit=not z.any())
         decision = replace(decision, bound=max(decision.bound, min(bound, decision.value)))
-        self.pool.add(point := Point(z, self.space.rise(z), predictions, decision))
+        # Rounding can leave a model just outside a ball, where it would beat the exact best fit.
+        rise = max(self.space.rise(z), 0.0 if self.space.is_quadratic else -INF)
+        self.pool.add(point := Point(z, rise, predictions, decision))
         if self.settings.with_grace().expired and decision.bound < decision.value:
             self._cut_short.add(point)
 

@@ -83,6 +83,8 @@ class Search:
     settings: Settings
     """They hold the deadline, and the gap at which the engine will stop."""
     ask: Ask
+    scout: Callable[[Goal], None]
+    """Solves another goal roughly, for the models that it leaves in the pool."""
 
     @property
     def incumbent(self) -> Point | None:

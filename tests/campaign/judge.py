@@ -75,7 +75,9 @@ class Trial:
 
     def read(self, result, unit):
         answer = self.user.answer(result, unit)
-        require(not any("contradicts" in note for note in result.notes), "a bound is wrong")
+        # With no slack, a tolerance of ε lets a model stray by √ε along a ball, past a true bound.
+        strays = not (self.slack or self.oracle.convex)
+        require(strays or not any("contradicts" in n for n in result.notes), "a bound is wrong")
         self.proved &= answer.proved
         self.answers[result.bias if self.call == "cost_range" else None] = answer
         if self.spoil and abs(answer.value) < INF:

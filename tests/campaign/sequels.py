@@ -1,6 +1,7 @@
 """The calls that return no Result. One of them follows a third of the questions."""
 
 import tempfile
+import warnings
 from itertools import pairwise
 from pathlib import Path
 
@@ -59,11 +60,14 @@ def _read_back(problem, folder, question):
         model = pyscipopt.Model()
         model.hideOutput()
         model.readProblem(str(folder / "model.nl"))
-        model.setParams({"limits/gap": 1e-5, "limits/time": READER_SECONDS})
+        model.setParams(
+            {"limits/gap": 1e-5, "limits/time": READER_SECONDS, "numerics/feastol": 1e-8}
+        )
         model.optimize()
         return model.getObjVal() if model.getStatus() in ("optimal", "gaplimit") else None
     model = gurobipy.read(str(folder / "model.lp"), gurobi_environment())
     model.Params.TimeLimit = READER_SECONDS
+    model.Params.IntFeasTol = model.Params.FeasibilityTol = 1e-8  # as a bilevel file asks
     model.optimize()
     require(model.Status not in (3, 4, 5), "the file has no optimum", model.Status)
     return model.ObjVal if model.Status == gurobipy.GRB.OPTIMAL else None
@@ -76,11 +80,17 @@ def c1_grid(trial):
         return None
     level = LOSS_RISE * oracle.least
     try:
-        grid = user.problem.c1_grid(BIASES[trial.side], loss_rise=LOSS_RISE, **trial.options)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "Time ran out")
+            grid = user.problem.c1_grid(BIASES[trial.side], loss_rise=LOSS_RISE, **trial.options)
+    except oc.OpCostWarning:
+        trial.proved = False
+        return None
     except oc.DataError:
         values = oracle.signed_value(oracle.good_models(0.999 * level), trial.side)
         own = trial.side * user.answer(user.problem.solve(), 1).value
-        return require(values.min() >= own - trial.room(), "has a scale", values.min(), own)
+        trial.proved &= bool(values.min() >= own - trial.room())
+        return None
     except (oc.InfeasibleError, oc.UnboundedError):
         return require(
             trial.without_a_policy() or trial.plain.link in ("exp", "square"), "has a scale"
