@@ -23,15 +23,6 @@ from pyomo_opcost.tolerances import SOLVER_NOISE, SOLVER_RESOLUTION
 
 _FEWEST, _MOST, _MOST_ENTRIES = 10, 250, 2_000_000  # draws in a batch, and numbers in its policies
 _WORTH_A_TRY = 4  # draws that a basis must settle, as trying it costs about so many solves
-# A draw starts from a plan that is nearly best, so the time should go into the proof.
-_WARM = {
-    "mip_allow_restart": False,
-    "mip_heuristic_effort": 0.0,
-    "mip_heuristic_run_feasibility_jump": False,
-    "mip_heuristic_run_rens": False,
-    "mip_heuristic_run_rins": False,
-    "mip_heuristic_run_root_reduced_cost": False,
-}
 
 
 @dataclass(frozen=True)
@@ -55,10 +46,6 @@ def solve_draws(call: Call, predictions: Array, n_jobs: int) -> Iterator[Batch]:
     size = int(np.clip(_MOST_ENTRIES // sum(policy.matrix.shape), _FEWEST, _MOST))
     size = _FEWEST if policy.is_integer else size
     parts = [predictions[k : k + size] for k in range(0, len(predictions), size)]
-    own = settings.options if settings.solver == "highs" else {}
-    settings = replace(
-        settings, solver="highs", options={**(_WARM if policy.is_integer else {}), **own}
-    )
 
     def tell(count: int, value: float, bound: float) -> None:
         if call.progress.is_on:

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import signal
-import threading
-import time
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +24,11 @@ from pyomo_opcost.solvers.base import (
     unbounded_if_feasible,
 )
 from pyomo_opcost.solvers.scip_tangents import add_epigraphs
-from pyomo_opcost.tolerances import FORGIVEN, SOLVER_NOISE
+from pyomo_opcost.solvers.scip_watch import MUTED_STDERR, Heartbeat
 
 # (careful, feasibility tolerance). An LP that fails at one tolerance mostly passes at a wider one.
 _ATTEMPTS = ((False, 1e-8), (True, 1e-8), (False, 1e-7), (False, 1e-6))
-_BEAT = 0.1  # seconds
-_LEAST_NODES, _BRIEF_NODES = 250, 1_000
+_BRIEF_NODES = 1_000
 _PRODUCT_CUTS = "propagating/obbt/createbilinineqs"
 SAFEGUARDS = {
     # Branching alone: what SCIP infers from a pair with an unbounded variable can be wrong.
@@ -44,7 +40,8 @@ SAFEGUARDS = {
     # Probing on aggregated variables cut off an optimum that lay just inside a bound.
     "presolving/donotaggr": True,
     "presolving/donotmultaggr": True,
-    # With those two off, this step deletes a row whose variable it then fails to aggregate.
+    # With those two off, dual presolving deletes rows whose variables it then fails to aggregate.
+    "misc/allowstrongdualreds": False,
     "constraints/linear/dualpresolving": False,
     # The inequalities that it derives for a product in a row cut off an optimum.
     _PRODUCT_CUTS: False,
@@ -52,96 +49,6 @@ SAFEGUARDS = {
 }
 """Options that keep SCIP clear of its own faults, through whichever interface it runs."""
 _VERDICTS = {"infeasible": Termination.INFEASIBLE, "unbounded": Termination.UNBOUNDED}
-
-
-class _MutedStderr:
-    """SCIP's LP solver reports its retries straight to stderr, whatever SCIP is told.
-
-    The descriptor belongs to the process, so the last thread to leave restores it.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._saved = threading.Lock(), 0, -1
-
-    def __enter__(self) -> None:
-        with self._lock, open(os.devnull, "wb") as nowhere:
-            if not self._users:
-                self._saved = os.dup(2)
-                os.dup2(nowhere.fileno(), 2)
-            self._users += 1
-
-    def __exit__(self, *error: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                os.dup2(self._saved, 2)
-                os.close(self._saved)
-
-    @contextmanager
-    def lifted(self) -> Iterator[None]:
-        if not self._users:
-            yield
-            return
-        nowhere = os.dup(2)
-        os.dup2(self._saved, 2)
-        try:
-            yield
-        finally:
-            os.dup2(nowhere, 2)
-            os.close(nowhere)
-
-
-_MUTED_STDERR = _MutedStderr()
-
-
-class _Stall:
-    """SCIP can branch for ever on a gap that is only its own tolerances."""
-
-    def __init__(self) -> None:
-        self._gap, self._nodes = INF, 0
-
-    def __call__(self, model: Any) -> bool:
-        """True once the gap is noise, or is tiny and fails to halve over four times the nodes."""
-        if (nodes := model.getNTotalNodes()) < _LEAST_NODES:
-            return False
-        if (gap := model.getPrimalbound() - model.getDualbound()) > FORGIVEN:
-            return False
-        if gap < self._gap / 2:
-            self._gap, self._nodes = gap, nodes
-        return bool(gap < SOLVER_NOISE or nodes > 4 * self._nodes)
-
-
-class _Heartbeat(scip.Eventhdlr):  # type: ignore[misc]
-    """Moves the display on, and lets other threads and Python's signal handlers run."""
-
-    def __init__(self, settings: Settings) -> None:
-        self.failure: BaseException | None = None
-        self.stalled = False
-        # A signal's handler raises as soon as Python runs, and only a generator resumes in a `try`.
-        beats = self._beats(settings)
-        next(beats)
-        self.eventexec = beats.send
-
-    def eventinit(self) -> None:
-        kinds = scip.SCIP_EVENTTYPE
-        self.model.catchEvent(kinds.PRESOLVEROUND | kinds.LPEVENT | kinds.ROWADDEDLP, self)
-
-    def _beats(self, settings: Settings) -> Generator[None, Any, None]:
-        due, clock, stall = 0.0, settings.clock, _Stall()
-        while True:
-            try:
-                yield
-                self.stalled |= stall(self.model)
-                if time.monotonic() >= due and clock.tick is not None:
-                    with _MUTED_STDERR.lifted():
-                        clock.tick()
-                    due = time.monotonic() + _BEAT
-            except GeneratorExit:
-                raise
-            except BaseException as failure:
-                self.failure = failure
-            if self.failure is not None or self.stalled or (clock.stopped and settings.expired):
-                self.model.interruptSolve()
 
 
 def _run(form: StandardForm, settings: Settings, attempt: int = 0) -> Solution:
@@ -153,17 +60,17 @@ def _run(form: StandardForm, settings: Settings, attempt: int = 0) -> Solution:
         # With products in the objective alone they have done no harm, and a proof can need them.
         model.setParam(_PRODUCT_CUTS, True)
     try:
-        with nullcontext() if settings.tee else _MUTED_STDERR:
+        with nullcontext() if settings.tee else MUTED_STDERR:
             x = _build(model, form, settings)
             add_epigraphs(model, x, form.epigraphs, tolerance)
     except TimeoutError:
         return Solution(Termination.STOPPED)
     except Exception as error:  # PySCIPOpt raises nothing narrower
         raise SolverError(f"SCIP refuses the model: {error}") from error
-    model.includeEventhdlr(heartbeat := _Heartbeat(settings), "heartbeat", "progress and stopping")
+    model.includeEventhdlr(heartbeat := Heartbeat(settings), "heartbeat", "progress and stopping")
     model.setParam("limits/time", min(settings.seconds_left, 1e20))
     try:
-        with nullcontext() if settings.tee else _MUTED_STDERR:
+        with nullcontext() if settings.tee else MUTED_STDERR:
             model.optimize()
     except Exception as error:
         if attempt + 1 < len(_ATTEMPTS):

@@ -37,7 +37,6 @@ def add_epigraphs(
             handler.add_tangent(point)
         # These reason as if they saw every constraint, which they do not.
         model.setParam("misc/usesymmetry", 0)
-        model.setParam("misc/allowstrongdualreds", False)
         model.setParam("constraints/components/maxprerounds", 0)
         model.setParam("constraints/components/propfreq", -1)
 

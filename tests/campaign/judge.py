@@ -62,7 +62,10 @@ class Trial:
             with warnings.catch_warnings(action="ignore"):
                 getattr(self, self.call)()
                 if self.sequel and self.proved and self.plain.training.outlier is None:
+                    warnings.filterwarnings("error", "Time ran out, so|Some solves stopped")
                     self.sequel(self)
+        except oc.OpCostWarning as warning:
+            return "unproved", str(warning)
         except WrongError as error:
             return "wrong", str(error)
         except (oc.UnsupportedModelError, oc.DataError) as error:
