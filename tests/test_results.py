@@ -113,3 +113,15 @@ def test_a_classifier_scores_by_accuracy_and_refuses_a_new_label():
     assert fit.score([[1], [-1], [2], [3]], ["yes", "no", "no", "yes"]) == 0.75
     with pytest.raises(oc.DataError, match="maybe"):
         fit.score([[1]], ["maybe"])
+
+
+def test_a_date_in_a_label_is_printed_without_a_time_of_day():
+    def build(demand):
+        m, days = pyo.ConcreteModel(), list(demand.index)
+        m.buy = pyo.Var(days, bounds=lambda m, day: (demand[day], None))
+        m.cost = pyo.Objective(expr=sum(m.buy.values()))
+        return m
+
+    forecast = pd.Series([3.0, 4.0], pd.date_range("2027-01-04", periods=2))
+    problem = oc.Problem(build, oc.Prediction("demand", oc.Estimate(forecast, np.eye(2))))
+    assert "2027-01-04: 3, 2027-01-05: 4" in str(problem.solve())

@@ -55,7 +55,9 @@ def c1_grid(call: Call, bias: str, loss_rise: float = 0.1, points: int = 21) -> 
     top = matching_c1(evaluator, goal, point)
     if top is None:
         reached = Goal.budget(goal.side, goal.side * point.value + GAP * gain)
-        top = 2 * _near_best(call, reached, point).rise / gain
+        rise = _near_best(call, reached, point).rise
+        # Where another best fit gives all the gain, any c1 does, and the target sets the scale.
+        top = (2 * rise if rise > GAP * goal.max_rise else goal.max_rise) / gain
     if not evaluator.structure.is_convex(goal.side):
         top = _backed_off(call, goal, top, point)
     if call.settings.expired:
