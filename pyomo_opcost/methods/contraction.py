@@ -45,7 +45,8 @@ class Contraction(Method):
             return "the problem is convex already"
         if not (structure.has_pieces and structure.convex_set):
             return "its relaxations would not be convex"
-        if not (structure.linked or structure.kinks > _FEW_KINKS):
+        # With no slack, the global solver's tolerance lets a model stray by its square root.
+        if not (structure.linked or structure.kinks > _FEW_KINKS or goal.max_rise == 0):
             return "nothing here slows the global solver"
         few = structure.is_upper_envelope(goal.side) or structure.predictions <= _MOST_PREDICTIONS
         return None if few and structure.coefficients <= _MOST_COORDINATES else "it is too large"
