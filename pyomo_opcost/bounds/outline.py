@@ -21,10 +21,10 @@ from pyomo_opcost.bounds.region import proved_region
 from pyomo_opcost.bounds.slices import Slice
 from pyomo_opcost.certificate import Bound
 from pyomo_opcost.errors import UnsupportedModelError
-from pyomo_opcost.formulations import Draft, Goal
+from pyomo_opcost.formulations import OPTIMISTIC, Draft, Goal
 from pyomo_opcost.program import dot
 from pyomo_opcost.regression.sets.ellipsoid import Ellipsoid, ellipsoid, least_bend
-from pyomo_opcost.search.incumbent import alternate, tangent
+from pyomo_opcost.search.incumbent import alternate, at_the_edge, tangent
 from pyomo_opcost.search.method import Search
 from pyomo_opcost.search.pool import Point
 from pyomo_opcost.search.scaling import scale
@@ -104,6 +104,8 @@ class Outline:
         point = evaluator.evaluate_within(
             self.shape.at(u / max(norm(u), 1.0)), goal.max_rise, start
         )
+        if point.value == INF and goal.side != OPTIMISTIC and not goal.total:
+            point = at_the_edge(evaluator, self.search.require_incumbent(), point)
         if point is self.search.incumbent:
             alternate(evaluator, goal, tangent(evaluator, point), point.z)
         return point

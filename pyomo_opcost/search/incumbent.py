@@ -22,6 +22,7 @@ from pyomo_opcost.tolerances import FINEST_GAP
 
 ALLOWED = "under a model that the bias allows"
 _INWARD_STEPS = (1e-8, 1e-7, 1e-6)  # shares of z, from a solver's tolerance upwards
+_BISECTIONS = 6
 
 
 def first_point(evaluator: Evaluator) -> Point:
@@ -51,6 +52,14 @@ def just_inside(evaluator: Evaluator, point: Point) -> Point:
         if inside.finite:
             return inside
     return point
+
+
+def at_the_edge(evaluator: Evaluator, inside: Point, outside: Point) -> Point:
+    """V tends to be greatest just before the policies run out, so bisect towards that place."""
+    for _ in range(_BISECTIONS):
+        middle = evaluator.evaluate((inside.z + outside.z) / 2)
+        inside, outside = (middle, outside) if middle.finite else (inside, middle)
+    return inside
 
 
 def alternate(

@@ -57,6 +57,7 @@ class PlanTrial(Trial):
             add_policy(rng, plain, plain.predictions(best)[0])
         self.nominal, self.user = plain.value(best)[0], Staged(rng, plain)
         self.call = pick(rng, ["plan_range", "safest", "regret"], [1, 2, 2])
+        self.sequel = None  # those follow the questions of a problem without stages
         top = plain.policy.upper[0]
         self.plans = np.arange(top + 1) if plain.policy.whole else np.linspace(0, top, 17)
         usable = [x for x in self.plans if tight(with_first(plain, x), best)[0] < INF]

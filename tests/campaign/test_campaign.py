@@ -31,6 +31,7 @@ def test_no_answer_is_wrong(seed):
         (7001230, "a reader's usual integrality tolerance undid the margin at a step"),
         (7002493, "SCIP's presolve deleted a clique"),
         (8000051, "a tie among the best fits gave the grid a negative top"),
+        (8000714, "the worst model lay just before the policies run out"),
         (6000035, "the top of the grid had no optimum"),
         (6000314, "the top of the grid was far past its target"),
     ],
