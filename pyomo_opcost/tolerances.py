@@ -24,6 +24,9 @@ Solvers run at feasibility tolerances of 1e-8, and a few such errors add up.
 SOLVER_RESOLUTION = 1e-9
 """The least change that a solver tells from none, as a share of a row or of the objective."""
 
+SOLVER_INFINITY = 1e20
+"""Solvers take a number of this size for infinity."""
+
 FORGIVEN = 1e-4
 """The most that a gap is forgiven for solvers' noise, as a share of what the question can move."""
 

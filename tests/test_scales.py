@@ -149,3 +149,20 @@ def test_fixing_integers_by_their_reduced_costs_loses_nothing(seed, monkeypatch)
     monkeypatch.setattr(solver, "_MANY_INTEGERS", 10)
     monkeypatch.setattr(solver, "_FIRST_CORE", 2)
     assert knapsack(60, seed).problem().solve().policy_value == pytest.approx(whole.policy_value)
+
+
+@pytest.mark.parametrize("level", [35, 50, 2000])
+def test_far_above_zero_softplus_changes_nothing(level):
+    """There exp(f) passes what a solver takes for infinity."""
+    rng = np.random.default_rng(1)
+    X, X_new = rng.normal(size=(12, 2)), rng.normal(size=(3, 2))
+    regression = oc.Regression(X, level + X @ [1, 2] + 3 * rng.normal(size=12))
+    m = pyo.ConcreteModel()
+    m.d, m.x = pyo.Param(range(3), mutable=True), pyo.Var(range(3), domain=pyo.NonNegativeIntegers)
+    m.cover = pyo.Constraint(range(3), rule=lambda m, i: m.x[i] + m.x[(i + 1) % 3] >= m.d[i])
+    m.cost = pyo.Objective(expr=sum((i + 2) * m.x[i] for i in range(3)))
+    plain, linked = (
+        oc.Problem(m, oc.Prediction(m.d, regression, X_new, link=link)).cost_range(loss_slack=100)
+        for link in (None, "softplus")
+    )
+    assert (linked.low, linked.high) == pytest.approx((plain.low, plain.high))

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pyomo_opcost.arrays import Array
+from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.learning.instances import Features, Instances
 from pyomo_opcost.learning.oracle import exposures
 from pyomo_opcost.learning.separable import error_weights
@@ -35,8 +35,9 @@ from pyomo_opcost.solvers import Settings
 @dataclass(frozen=True)
 class _Power:
     exponent: float
+    overflow: float = INF
 
-    def expression(self, argument: Any, exp: Any, log: Any) -> Any:
+    def expression(self, argument: Any, exp: Any, log: Any, reach: float) -> Any:
         return argument**self.exponent
 
 

@@ -15,7 +15,7 @@ from pyomo_opcost.arrays import Array, Indices, Mask, Sparse, max_by, sum_by, ty
 from pyomo_opcost.errors import UnsupportedModelError
 from pyomo_opcost.policy.policy import Policy, Units
 from pyomo_opcost.program import label_text
-from pyomo_opcost.tolerances import CANCELLED
+from pyomo_opcost.tolerances import CANCELLED, SOLVER_INFINITY
 
 _WIDEST_ROW = 1e14
 _WIDEST_COST = 1e10
@@ -127,7 +127,7 @@ def _check_costs(policy: Policy, units: Units) -> None:
 
 def _largest_finite(lower: Array, upper: Array) -> Array:
     both = np.abs(np.stack([lower, upper]))
-    return np.asarray(np.where(both < 1e20, both, 0.0).max(axis=0))
+    return np.asarray(np.where(both < SOLVER_INFINITY, both, 0.0).max(axis=0))
 
 
 def _mean_by(group: Indices, values: Array, size: int) -> Array:

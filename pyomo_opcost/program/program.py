@@ -32,8 +32,12 @@ def renamed(prefix: str, labels: Sequence[Label]) -> list[Label]:
 
 
 class ScalarFunction(Protocol):
-    def expression(self, argument: Any, exp: Any, log: Any) -> Any:
-        """The function in a modelling language that has these `exp` and `log`."""
+    @property
+    def overflow(self) -> float:
+        """The argument from which solvers take the value for infinity, and drop the point."""
+
+    def expression(self, argument: Any, exp: Any, log: Any, reach: float) -> Any:
+        """In a modelling language that has these `exp` and `log`, for |argument| ≤ `reach`."""
 
 
 class ConvexFunction(Protocol):

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
+from pyomo.contrib.fbbt.fbbt import compute_bounds_on_expr
 from pyomo.core.expr import MonomialTermExpression, SumExpression
 from scipy import sparse
 
-from pyomo_opcost.arrays import Array
+from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.program.expression import LINEAR, Expr, concatenate
 from pyomo_opcost.program.program import Label, Program
 from pyomo_opcost.program.standard import StandardForm
@@ -30,8 +31,8 @@ def to_pyomo(program: Program, blocks: Sequence[str] = ("regression", "policy"))
             names.constraint(group.block, label, _relation(lower, next(bodies), upper, x[0]))
     for k, (images, link, arguments) in enumerate(program.graphs):
         for i, (image, argument) in enumerate(zip(images, arguments, strict=True)):
-            relation = x[image] == link.expression(x[argument], pyo.exp, pyo.log)
-            names.constraint("regression", ("link", (k, i)), relation)
+            value = link.expression(x[argument], pyo.exp, pyo.log, reach_of(x[argument]))
+            names.constraint("regression", ("link", (k, i)), x[image] == value)
     for k, (top, function, arguments) in enumerate(program.epigraphs):
         relation = x[top] >= function.expression([x[j] for j in arguments])
         names.constraint("regression", ("define_loss", k), relation)
@@ -56,13 +57,18 @@ def scaled_to_pyomo(form: StandardForm) -> Any:
     for lower, body, upper in zip(form.row_lower, bodies, form.row_upper, strict=True):
         if np.isfinite(lower) or np.isfinite(upper):
             model.rows.add(_relation(lower, body, upper, x[0]))
-    for image, link, argument in form.graphs:
-        inner = link.expression(float(form.unit[argument]) * x[argument], pyo.exp, pyo.log)
-        model.rows.add(x[image] == inner / float(form.unit[image]))
+    for image, value in form.images(x, pyo.exp, pyo.log):
+        model.rows.add(image == value)
     _add_sos(model, x, form.complements)
     cost = (Expr.of(np.arange(len(x))) * form.cost).sum()
     model.objective = pyo.Objective(expr=_expressions(cost + form.curvature, x)[0])
     return model
+
+
+def reach_of(expression: Any) -> float:
+    """The greatest size that its variables' bounds allow it."""
+    ends = compute_bounds_on_expr(expression)
+    return float(max(INF if end is None else abs(end) for end in ends))
 
 
 class _Namer:

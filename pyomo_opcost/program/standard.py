@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -125,6 +126,18 @@ class StandardForm:
             Feature.NONLINEAR: self.graphs,
         }
         return frozenset(feature for feature, found in present.items() if found)
+
+    def images(self, x: Sequence[Any], exp: Any, log: Any) -> Iterator[tuple[Any, Any]]:
+        """Each graph's variable and what it equals, in the modelling language of `x`."""
+        for image, function, argument in self.graphs:
+            unit = float(self.unit[argument])
+            reach = unit * max(-self.lower[argument], self.upper[argument])
+            value = function.expression(unit * x[argument], exp, log, reach)
+            yield x[image], value / float(self.unit[image])
+
+    @property
+    def overflows(self) -> bool:
+        return any(self.upper[j] * self.unit[j] > each.overflow for _, each, j in self.graphs)
 
     def objective(self, x: Array) -> float:
         return float(self.cost @ x + self.curvature.at(x)[0])

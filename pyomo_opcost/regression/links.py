@@ -10,6 +10,9 @@ import numpy as np
 from scipy.special import expit, logit
 
 from pyomo_opcost.arrays import INF, Array
+from pyomo_opcost.tolerances import SOLVER_INFINITY, SOLVER_RESOLUTION
+
+_NEAR = -float(np.log(SOLVER_RESOLUTION))  # up to here a solver tells 1 + exp(f) from exp(f)
 
 
 @dataclass(frozen=True)
@@ -22,13 +25,14 @@ class Link:
     name: str
     value: Callable[[Array], Array]
     slope: Callable[[Array], Array]
-    expression: Callable[[Any, Any, Any], Any]
+    expression: Callable[[Any, Any, Any, float], Any]
     steepness: Callable[[Array], Array]
     with_slope: Callable[[Array], Array]
     """A row of f for each solution of slope(f) = the argument."""
     far_out: Callable[[Array, Array], tuple[Array | float, Array]]
     """How link(f + t·s) grows: (k, a) for a·tᵏ, or (3 + s, a) for a·exp(t·s)."""
     curvature: float = 0.0
+    overflow: float = INF
 
     def image(self, low: Array, high: Array) -> tuple[Array, Array]:
         """The range over [low, high]. Each link is monotone on either side of zero."""
@@ -70,6 +74,15 @@ def _exp(f: Array) -> Array:
         return np.exp(f)
 
 
+def softplus(f: Any, exp: Any, log: Any, reach: float) -> Any:
+    """ln(1 + exp(f)). A solver drops the points where a term overflows, so far out none may."""
+    return log(1 + exp(f)) if reach <= _NEAR else (f + abs(f)) / 2 + log(1 + exp(-abs(f)))
+
+
+def _sigmoid(f: Any, exp: Any, log: Any, reach: float) -> Any:
+    return (1 + exp(-f)) ** -1 if reach <= _NEAR else exp(-softplus(-f, exp, log, reach))
+
+
 def _sigmoid_with_slope(slope: Array) -> Array:
     return np.outer([-1, 1], np.arccosh(0.5 / np.clip(slope, 1e-300, 0.25) - 1))
 
@@ -91,7 +104,7 @@ LINKS = {
             "sigmoid",
             expit,
             lambda f: expit(f) * expit(-f),
-            lambda f, exp, _: (1 + exp(-f)) ** -1,
+            _sigmoid,
             lambda f: np.full_like(f, 0.25),
             _sigmoid_with_slope,
             lambda _, s: (1, 0 * s),
@@ -100,7 +113,7 @@ LINKS = {
             "softplus",
             lambda f: np.logaddexp(0, f),
             expit,
-            lambda f, exp, log: log(1 + exp(f)),
+            softplus,
             np.ones_like,
             lambda slope: logit(np.clip(slope, 0, 1)),
             lambda _, s: (1, np.maximum(s, 0.0)),
@@ -109,11 +122,12 @@ LINKS = {
             "exp",
             _exp,
             _exp,
-            lambda f, exp, _: exp(f),
+            lambda f, exp, *_: exp(f),
             _exp,
             lambda slope: np.log(np.maximum(slope, 1e-300)),
             lambda f, s: (3 + s, _exp(f) * (s > 0)),
             INF,
+            float(np.log(SOLVER_INFINITY)),
         ),
     )
 }

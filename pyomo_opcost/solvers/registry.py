@@ -74,7 +74,7 @@ def solve(program: Program, settings: Settings, start: Array | None = None) -> S
         )
     else:
         found = solve_near(form, lambda near: run(near, settings))
-    if np.abs(form.matrix.data).max(initial=0.0) > _ILL_SCALED:
+    if form.overflows or np.abs(form.matrix.data).max(initial=0.0) > _ILL_SCALED:
         found = Solution(Termination.STOPPED, found.x)
     return Solution(
         found.termination,

@@ -25,6 +25,7 @@ from pyomo_opcost.solvers.base import (
 )
 from pyomo_opcost.solvers.scip_tangents import add_epigraphs
 from pyomo_opcost.solvers.scip_watch import MUTED_STDERR, Heartbeat
+from pyomo_opcost.tolerances import SOLVER_INFINITY
 
 # (careful, feasibility tolerance). An LP that fails at one tolerance mostly passes at a wider one.
 _ATTEMPTS = ((False, 1e-8), (True, 1e-8), (False, 1e-7), (False, 1e-6))
@@ -68,7 +69,7 @@ def _run(form: StandardForm, settings: Settings, attempt: int = 0) -> Solution:
     except Exception as error:  # PySCIPOpt raises nothing narrower
         raise SolverError(f"SCIP refuses the model: {error}") from error
     model.includeEventhdlr(heartbeat := Heartbeat(settings), "heartbeat", "progress and stopping")
-    model.setParam("limits/time", min(settings.seconds_left, 1e20))
+    model.setParam("limits/time", min(settings.seconds_left, SOLVER_INFINITY))
     try:
         with nullcontext() if settings.tee else MUTED_STDERR:
             model.optimize()
@@ -134,9 +135,8 @@ def _build(model: Any, form: StandardForm, settings: Settings) -> list[Any]:
         model.addCons(scip.quicksum(_products(form.curvature, x)[0]) <= top)
     for first, second in form.complements:
         model.addConsSOS1([x[first], x[second]])
-    for image, link, argument in form.graphs:
-        inner = link.expression(float(form.unit[argument]) * x[argument], scip.exp, scip.log)
-        model.addCons(inner / float(form.unit[image]) == x[image])
+    for image, value in form.images(x, scip.exp, scip.log):
+        model.addCons(value == image)
     return x
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from pyomo_opcost.program import Program, dot
+from pyomo_opcost.regression.links import LINKS
 from pyomo_opcost.solvers import Settings, solve
 
 
@@ -47,3 +48,17 @@ def test_tiny_integer_programs_with_products(first):
     for seed in range(first, first + 200):
         bound, best = least(*random_case(seed))
         assert bound == pytest.approx(best, abs=1e-5), seed
+
+
+@pytest.mark.parametrize("far", [10.0, 30.0, 55.0, 800.0])
+@pytest.mark.parametrize(("name", "sign"), [("softplus", 1), ("sigmoid", -1), ("exp", 1)])
+def test_a_point_where_exp_overflows_is_not_dropped(name, sign, far):
+    """Taking b pays 1, and sends the link's argument far out."""
+    program = Program()
+    f = program.variables("", "f", lower=min(0, sign * far), upper=max(0, sign * far))
+    y, b = program.variables("", "y"), program.variables("", "b", lower=0, upper=1, integer=True)
+    program.graph(y, LINKS[name], f)
+    program.constrain("", "far", f * sign - b * far, lower=0.0)
+    program.minimize(-b)
+    bound = solve(program, Settings(solver="scip")).bound
+    assert bound == (-np.inf if name == "exp" and far > 46 else pytest.approx(-1))

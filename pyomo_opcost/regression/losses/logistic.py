@@ -5,6 +5,8 @@ import pyomo.environ as pyo
 from scipy.special import expit
 
 from pyomo_opcost.arrays import Array
+from pyomo_opcost.program.pyomo_model import reach_of
+from pyomo_opcost.regression.links import softplus
 from pyomo_opcost.regression.losses.base import SmoothLoss
 
 
@@ -23,4 +25,4 @@ class Logistic(SmoothLoss):
         return np.asarray(expit(f) * expit(-f))
 
     def expression(self, f: Any, y: float) -> Any:
-        return pyo.log(1 + pyo.exp(-y * f))
+        return softplus(-y * f, pyo.exp, pyo.log, reach_of(f))
