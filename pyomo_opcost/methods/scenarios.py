@@ -2,6 +2,8 @@
 
 The master keeps the objective and each row only at the worst-case models found so far, so its
 optimum is a lower bound. Each round adds the models that are worst for the master's policy.
+Where a row's proved worst case passes that of the model found, the policy must leave the difference
+as a margin. The bound then comes from the master without the margins.
 """
 
 from __future__ import annotations
@@ -12,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from pyomo_opcost.arrays import Array, Indices, Sparse
+from pyomo_opcost.arrays import Array
 from pyomo_opcost.certificate import Bound
 from pyomo_opcost.errors import InfeasibleError
 from pyomo_opcost.formulations import Goal, Instance, Structure
@@ -24,10 +26,11 @@ from pyomo_opcost.policy.variants import with_rows
 from pyomo_opcost.program import Feature, Program, constant, dot
 from pyomo_opcost.search.evaluator import Evaluator
 from pyomo_opcost.search.method import Candidate, Method, Role, Search, Step
+from pyomo_opcost.search.pool import TightRows
 from pyomo_opcost.search.scaling import value_size
 from pyomo_opcost.search.worst_case import WorstCase
 from pyomo_opcost.search.yardstick import is_good
-from pyomo_opcost.solvers import Termination, solve
+from pyomo_opcost.solvers import Solution, Termination, solve
 from pyomo_opcost.tolerances import GAP, ROUNDING
 
 _POLISH = 1e-3  # an LP goes on past the gap, since the policy is accurate only to the gap's root
@@ -57,33 +60,39 @@ class Scenarios(Method):
         _protect(evaluator, worst, np.zeros(len(policy.cost)), first=True)
         gap = GAP * policy.small_term
         while not search.settings.with_grace().expired:
-            program = master(evaluator)
-            settings = replace(search.settings.with_grace(), rel_gap=gap / program.objective_unit)
-            found = solve(program, settings)
+            found = _solved(search, master(evaluator, safe=False), gap)
             if found.termination is Termination.INFEASIBLE:
                 raise _no_robust_policy(evaluator)
             bound = Bound(found.bound, self.name, found.solver, coarse=policy.is_integer)
+            if any(margins.any() for *_, margins in pool.tight_rows):
+                found = _solved(search, master(evaluator), gap)
             if found.x is None:
                 yield bound
                 return
             x = found.x[: len(policy.columns)]
             x = np.clip(np.where(policy.integer, np.round(x), x), policy.lower, policy.upper) + 0.0
+            least = max(found.bound, bound.value)
             safe, point = _protect(evaluator, worst, x, first=False), worst.point(x)
             known = max(policy.value(x, y) for y in pool.costly_models)
             gap = search.allowed(point)
             enough = gap * (0.5 if policy.is_integer else _POLISH)
             stalled = policy.value(x, point.predictions) - known <= ROUNDING * abs(known)
-            done = safe is None or (safe and (stalled or point.value - bound.value <= enough))
+            done = safe is None or (safe and (stalled or point.value - least <= enough))
             pool.costly_models += [] if stalled else [point.predictions]
-            if done or search.settings.expired or point.value - bound.value > gap:
+            if done or search.settings.expired or point.value - least > gap:
                 yield from (Candidate(point.z, x), bound)
             if done:
                 return
 
 
-def master(evaluator: Evaluator) -> Program:
+def _solved(search: Search, program: Program, gap: float) -> Solution:
+    settings = search.settings.with_grace()
+    return solve(program, replace(settings, rel_gap=gap / program.objective_unit))
+
+
+def master(evaluator: Evaluator, *, safe: bool = True) -> Program:
     policy, program, models = evaluator.policy, Program(), np.array(evaluator.pool.costly_models)
-    x = add_feasible_set(program, _stacked(evaluator), constant(0 * models[0]))
+    x = add_feasible_set(program, _stacked(evaluator, safe), constant(0 * models[0]))
     unit = min(value_size(evaluator, evaluator.nominal), policy.units.value / _POLISH)
     worst = program.variables("optimality", "worst_case", unit=unit)
     costs = np.array([policy.cost_at(y) for y in models])
@@ -100,33 +109,34 @@ def _protect(evaluator: Evaluator, worst: WorstCase, x: Array, *, first: bool) -
     None if it breaks a row that the master holds already, which more rounds cannot mend.
     """
     policy, space = evaluator.policy, evaluator.space
-    rows, signs, models, moves, excess = worst.sides(x)
-    crossed, fitted = np.isin(rows, policy.cross.row), evaluator.nominal.predictions
-    added: list[tuple[Indices, Sparse, Array]] = []
+    sides, fitted, added = worst.sides(x), evaluator.nominal.predictions, list[TightRows]()
+    rows, margins, broken = sides.rows, sides.signs * sides.margins, sides.excess > 0
+    crossed = np.isin(rows, policy.cross.row)
     if first:
-        plain = rows[~crossed]
-        shifts = policy.row_slope[plain] @ fitted + (signs * moves)[~crossed]
-        added.append((plain, policy.matrix[plain], shifts))
-    for k in np.flatnonzero(crossed & (excess > 0) & (not first)).tolist():
-        row, y = rows[[k]], space.predictions(models[k])
-        added.append((row, policy.matrix_at(y)[row], policy.row_slope[row] @ y))
+        plain, moves = rows[~crossed], (sides.signs * sides.moves - margins)[~crossed]
+        shifts = policy.row_slope[plain] @ fitted + moves
+        added.append((plain, policy.matrix[plain], shifts, margins[~crossed]))
+    for k in np.flatnonzero(crossed & broken & (not first)).tolist():
+        row, y = rows[[k]], space.predictions(sides.models[k])
+        added.append((row, policy.matrix_at(y)[row], policy.row_slope[row] @ y, margins[[k]]))
     known = evaluator.pool.tight_rows
     new = [part for part in added if not any(_same(part, old) for old in known)]
     known += new
-    return None if np.any(excess > 0) and not new else not np.any(excess > 0)
+    return None if broken.any() and not new else not broken.any()
 
 
-def _same(first: tuple[Indices, Sparse, Array], second: tuple[Indices, Sparse, Array]) -> bool:
-    equal = np.array_equal(first[0], second[0]) and np.array_equal(first[2], second[2])
+def _same(first: TightRows, second: TightRows) -> bool:
+    equal = all(np.array_equal(first[k], second[k]) for k in (0, 2, 3))
     return equal and (first[1] != second[1]).nnz == 0
 
 
-def _stacked(evaluator: Evaluator) -> Policy:
+def _stacked(evaluator: Evaluator, safe: bool) -> Policy:
     """The policy's rows at the best fit and in their worst cases, with no prediction left."""
     policy, fitted = evaluator.policy, evaluator.nominal.predictions
-    nominal = (np.arange(len(policy.rows)), policy.matrix_at(fitted), policy.row_slope @ fitted)
-    rows, matrices, shifts = zip(nominal, *evaluator.pool.tight_rows, strict=True)
-    source, shift = np.concatenate(rows), np.concatenate(shifts)
+    every, none = np.arange(len(policy.rows)), np.zeros(len(policy.rows))
+    nominal = every, policy.matrix_at(fitted), policy.row_slope @ fitted, none
+    rows, matrices, shifts, margins = zip(nominal, *evaluator.pool.tight_rows, strict=True)
+    source, shift = np.concatenate(rows), np.concatenate(shifts) + safe * np.concatenate(margins)
     lower, upper = (side[source] - shift for side in (policy.row_lower, policy.row_upper))
     return replace(
         with_rows(policy, source, lower, upper),
@@ -137,7 +147,7 @@ def _stacked(evaluator: Evaluator) -> Policy:
 
 
 def _no_robust_policy(evaluator: Evaluator) -> InfeasibleError:
-    rows = conflict(_stacked(evaluator), evaluator.nominal.predictions, evaluator.settings)
+    rows = conflict(_stacked(evaluator, False), evaluator.nominal.predictions, evaluator.settings)
     return InfeasibleError(
         "No one policy is feasible for every good model. These cannot all hold in their worst "
         f"cases: {rows}. An equality with a prediction never can: make it an inequality, or lower "

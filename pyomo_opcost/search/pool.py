@@ -16,6 +16,9 @@ from pyomo_opcost.tolerances import CANCELLED, ROUNDING
 
 _FAR = 1e8  # of a prediction's unit
 
+TightRows = tuple[Indices, Sparse, Array, Array]
+"""Some of the policy's rows under one model: their places, matrix, shift and margin."""
+
 
 @dataclass(frozen=True, eq=False)
 class Point:
@@ -57,8 +60,8 @@ class Pool:
         """The goals whose good models all have a feasible policy."""
         self.worst_models: dict[tuple[float, bytes], tuple[Array, float]] = {}
         self.costly_models: list[Array] = []
-        self.tight_rows: list[tuple[Indices, Sparse, Array]] = []
-        """A robust policy's scenarios: predictions for its cost, and (rows, matrix, shift)."""
+        self.tight_rows: list[TightRows] = []
+        """A robust policy's scenarios: predictions for its cost, and rows in their worst cases."""
         self._keys: list[Array] = []
 
     @property

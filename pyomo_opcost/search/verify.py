@@ -54,7 +54,7 @@ def _committed(evaluator: Evaluator, goal: Goal, x: Array | None) -> Point | Non
     if x is None or not _within_domains(evaluator.policy, x):
         return None
     worst = WorstCase(evaluator, goal.max_rise)
-    return None if np.any(worst.sides(x)[-1] > 0) else worst.point(x)
+    return None if np.any(worst.sides(x).excess > 0) else worst.point(x)
 
 
 def _within_domains(policy: Policy, x: Array) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -22,6 +22,22 @@ from pyomo_opcost.solvers import Settings, Solution, Termination
 from pyomo_opcost.tolerances import FEASIBLE, GAP, ROUNDING, SOLVER_RESOLUTION
 
 
+@dataclass(frozen=True)
+class Sides:
+    """Each limited side of each predicted row, as an upper one: sign·row ≤ limit."""
+
+    rows: Indices
+    signs: Array
+    models: Array
+    """The worst that were found."""
+    moves: Array
+    """A proved limit on how far a good model moves sign·row."""
+    margins: Array
+    """How much of that the model found falls short of, where it matters."""
+    excess: Array
+    """By how much the row is then broken, beyond the tolerance."""
+
+
 class WorstCase:
     def __init__(self, evaluator: Evaluator, slack: float) -> None:
         self._evaluator, self._slack = evaluator, slack
@@ -31,43 +47,41 @@ class WorstCase:
     def point(self, x: Array) -> Point:
         """The policy at its worst model. Its value is the proved limit on its cost."""
         space, policy = self._space, self._policy
-        (z,), (most,) = self.support(sparse.csr_array(policy.exposure(x)[None]))
+        (z,), (most,), _ = self.support(sparse.csr_array(policy.exposure(x)[None]))
         predictions = space.predictions(z)
         value = max(policy.value(x, self._fitted) + most, policy.value(x, predictions))
         return Point(z, space.rise(z), predictions, Decision(value, value, x))
 
-    def sides(self, x: Array) -> tuple[Indices, Array, Array, Array, Array]:
-        """Each limited side of each predicted row, as an upper one: sign·row ≤ limit.
-
-        Returns the rows, the signs, the worst models, how far they move sign·row, and by how much
-        they then break it beyond the tolerance.
-        """
+    def sides(self, x: Array) -> Sides:
         policy = self._policy
         limits = np.concatenate([policy.row_upper, -policy.row_lower])
         sides = np.flatnonzero(np.tile(policy.predicted_rows, 2) & (limits < INF))
         rows, signs = sides % len(policy.rows), np.where(sides < len(policy.rows), 1.0, -1.0)
         gradients = sparse.csr_array(sparse.diags_array(signs) @ policy.row_gradients(x)[rows])
-        models, moves = self.support(gradients)
+        models, moves, margins = self.support(gradients)
         level = signs * (policy.matrix @ x)[rows] + gradients @ self._fitted
         gross = (abs(policy.matrix) @ np.abs(x))[rows] + abs(gradients) @ np.abs(self._fitted)
         room = ROUNDING * gross + FEASIBLE * moves + 10 * SOLVER_RESOLUTION * policy.units.row[rows]
-        return rows, signs, models, moves, level + moves - limits[sides] - room
+        margins = np.where(margins > room / 2, margins, 0.0)
+        return Sides(rows, signs, models, moves, margins, level + moves - limits[sides] - room)
 
-    def support(self, gradients: Sparse) -> tuple[Array, Array]:
-        """For each row g: the model with the greatest g·(ŷ − fitted), and a proved limit on it."""
-        space = self._space
+    def support(self, gradients: Sparse) -> tuple[Array, Array, Array]:
+        """For each row g: a model with the most g·(ŷ − fitted), a proved limit, and the margin."""
+        space, none = self._space, np.zeros(gradients.shape[0])
         if self._slack == 0 and space.has_unique_fit:
-            return np.zeros((gradients.shape[0], space.size)), np.zeros(gradients.shape[0])
+            return np.zeros((len(none), space.size)), none, none
         if space.is_round and not (space.links or space.balls):
+            reach = (self._slack / space.quadratic.curvature) ** 0.5
             slopes = gradients @ space.design / space.quadratic.curvature**0.5
             lengths = np.linalg.norm(slopes, axis=1)
-            models = slopes / np.where(lengths > 0, lengths, 1.0)[:, None]
-            return models * (
-                self._slack / space.quadratic.curvature
-            ) ** 0.5, lengths * self._slack**0.5
-        found = [self._solved(gradients[[i]].toarray()[0]) for i in range(gradients.shape[0])]
-        models = np.reshape([z for z, _ in found], (len(found), space.size))
-        return models, np.array([most for _, most in found])
+            models = slopes / np.where(lengths > 0, lengths, 1.0)[:, None] * reach
+            return models, lengths * self._slack**0.5, none
+        models, limits, reached = np.zeros((len(none), space.size)), none.copy(), none.copy()
+        for i in range(len(none)):
+            gradient = gradients[[i]].toarray()[0]
+            models[i], limits[i] = self._solved(gradient)
+            reached[i] = gradient @ (space.predictions(models[i]) - self._fitted)
+        return models, limits, limits - reached
 
     def _solved(self, gradient: Array) -> tuple[Array, float]:
         evaluator, space = self._evaluator, self._space

@@ -1,5 +1,7 @@
 """Methods that lie, or fail, never get a wrong answer called optimal."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyomo.environ as pyo
 import pytest
@@ -9,6 +11,7 @@ from pyomo_opcost import engine
 from pyomo_opcost.certificate import Bound
 from pyomo_opcost.formulations import Goal
 from pyomo_opcost.policy import Decision, PolicySolver
+from pyomo_opcost.search import worst_case
 from pyomo_opcost.search.method import Candidate, Declined, Effort, Method, Role
 from pyomo_opcost.search.pool import Point
 from tests import textbook
@@ -143,6 +146,21 @@ def test_a_robust_policy_is_checked_over_the_whole_set(liar, claimed):
     liar(lambda search: iter([Candidate(model_at(search, claimed), np.array([claimed]))]))
     result = textbook.declare(textbook.stock()).robust(loss_slack=2)
     assert (result.status, result.policy["s"]) == ("optimal", pytest.approx(HIGH, rel=1e-10))
+
+
+def test_a_loose_limit_on_a_rows_worst_case_is_no_proof(monkeypatch):
+    """The policy must allow for the limit, though a cheaper one would do."""
+    respond = worst_case.respond
+
+    def loose(*arguments, **options):
+        found = respond(*arguments, **options)
+        return replace(found, bound=found.bound - 1)
+
+    problem = textbook.declare(textbook.stock(), loss="absolute")
+    monkeypatch.setattr(worst_case, "respond", loose)
+    with pytest.warns(oc.OpCostWarning, match="before a proof"):
+        result = problem.robust(loss_slack=2)
+    assert (result.bound, result.objective) == pytest.approx((22.875, 23.875))
 
 
 def test_a_robust_value_is_the_proved_worst_case(liar):
