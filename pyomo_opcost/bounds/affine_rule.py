@@ -44,7 +44,7 @@ class AffineRuleBound(Method):
         return None if bent else "only the integers keep this side from being convex"
 
     def effort(self, structure: Structure, goal: Goal) -> Effort:
-        return Effort.LONG if goal.is_extreme or structure.is_large else Effort.LAST
+        return Effort.LONG if goal.is_extreme or structure.is_large else Effort.LATE
 
     def steps(self, search: Search) -> Iterator[Step]:
         view, x, rule = outline(search), search.require_incumbent().decision.x, None
@@ -72,9 +72,9 @@ def rules_over(
     for u in probes:
         if settings.expired:
             raise OutOfTimeError
-        if (found := solver.solve(line.at(u), settings).x) is not None:
-            solutions.append((u, found))
-        elif part.holds(u[None])[0]:  # no rule can exist
+        if (found := solver.solve(line.at(u), settings)).x is not None:
+            solutions.append((u, found.x))
+        elif found.value == INF and part.holds(u[None])[0]:  # no rule can exist
             yield AffineRule(INF, u, np.append(1.0, u)[None])
             return
     if solutions:

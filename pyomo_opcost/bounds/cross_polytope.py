@@ -48,14 +48,14 @@ class CrossPolytope(Method):
 
     def effort(self, structure: Structure, goal: Goal) -> Effort:
         if not goal.is_extreme or _is_lifted(structure, goal):
-            return Effort.MODERATE if structure.is_large else Effort.LAST
+            return Effort.MODERATE if structure.is_large else Effort.LATE
         return Effort.FIRST if structure.integer else Effort.QUICK
 
     def steps(self, search: Search) -> Iterator[Step]:
         structure = search.evaluator.structure
 
         def effort(if_large: Effort) -> Effort:
-            return if_large if structure.is_large else Effort.LAST
+            return if_large if structure.is_large else Effort.LATE
 
         probing = _Probing(search)
         yield probing.root()

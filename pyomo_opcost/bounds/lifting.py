@@ -48,8 +48,7 @@ class Lifted(Outline):
         assert start is not None
         x, w, _ = np.split(start, len(start) - self.rest.shape[1] * np.array([2, 1]))
         shape = Ellipsoid(self.shape.centre, np.hstack([self.shape.axes, self.rest]))
-        whole = Outline(self.search, shape, self.penalty, self.limit, self.weight)
-        return whole.explore(np.append(u, w), x)
+        return Outline.explore(replace(self, shape=shape), np.append(u, w), x)
 
 
 def lifted(view: Outline) -> Lifted:
@@ -71,6 +70,8 @@ def lifted(view: Outline) -> Lifted:
         penalty,
         INF,
         view.weight,
+        view.level,
+        view.readings,
         _choosing(kindest(policy, line), line.centre, line.axes @ w_axes, penalty.bend),
         view.shape.axes @ w_axes,
         Line(line.centre, line.axes @ u_axes, 0 * line.error),

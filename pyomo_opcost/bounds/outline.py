@@ -21,7 +21,7 @@ from pyomo_opcost.bounds.region import proved_region
 from pyomo_opcost.bounds.slices import Slice
 from pyomo_opcost.certificate import Bound
 from pyomo_opcost.errors import UnsupportedModelError
-from pyomo_opcost.formulations import OPTIMISTIC, Draft, Goal
+from pyomo_opcost.formulations import Draft, Goal
 from pyomo_opcost.program import dot
 from pyomo_opcost.regression.sets.ellipsoid import Ellipsoid, ellipsoid, least_bend
 from pyomo_opcost.search.incumbent import alternate, at_the_edge, tangent
@@ -71,6 +71,10 @@ class Outline:
     """On u₁."""
     weight: float
     """The score is at least weight·(penalty − F)."""
+    level: float
+    """On the rise of the models that matter."""
+    readings: Array
+    """The u that the policy takes a model z for is readings·(z − centre)."""
 
     @property
     def whole(self) -> Slice:
@@ -104,11 +108,13 @@ class Outline:
         point = evaluator.evaluate_within(
             self.shape.at(u / max(norm(u), 1.0)), goal.max_rise, start
         )
-        if point.value == INF and goal.side != OPTIMISTIC and not goal.total:
-            point = at_the_edge(evaluator, self.search.require_incumbent(), point)
-        if point is self.search.incumbent:
-            alternate(evaluator, goal, tangent(evaluator, point), point.z)
+        self.climb(point := at_the_edge(evaluator, goal, point))
         return point
+
+    def climb(self, point: Point) -> None:
+        if point is self.search.incumbent:
+            evaluator = self.search.evaluator
+            alternate(evaluator, self.search.goal, tangent(evaluator, point), point.z)
 
 
 def outline(search: Search) -> Outline:
@@ -121,16 +127,18 @@ def outline(search: Search) -> Outline:
     shape, rise = _enclosure(search, level + space.slop, price * slope)
     if shape is None or (goal.is_budget and not price):
         raise UnsupportedModelError("No ellipsoid holds the good models.")
+    inverse = np.linalg.pinv(shape.axes)
     shape = shape.seen_through(policy.felt(linked=bool(space.links)) @ space.design)
     shape = shape.turned_to(-slope @ shape.axes)
     if space.convex and not rise.bend:
         rise = replace(rise, slope=price * norm(slope @ shape.axes))
     limit = max((level - rise.level) / rise.slope, CANCELLED - 1) if rise.slope else INF
+    models = level + space.slop, (inverse @ shape.axes).T @ inverse
     if goal.is_extreme:
-        return Outline(search, shape, Penalty(), limit, 1.0)
+        return Outline(search, shape, Penalty(), limit, 1.0, *models)
     target = goal.max_value if goal.is_budget else 0.0
     penalty = Penalty(rise.level / price - target, rise.slope / price, rise.bend / price)
-    return Outline(search, shape, penalty, limit, price)
+    return Outline(search, shape, penalty, limit, price, *models)
 
 
 def _price(search: Search, point: Point, slope: Array) -> float:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
+from scipy.optimize import nnls
 
 from pyomo_opcost.arrays import INF, Array, Mask
 from pyomo_opcost.tolerances import ROUNDING, WHOLE
@@ -36,6 +37,14 @@ class Slice:
 
     def holds(self, points: Array) -> Mask:
         return np.asarray(np.all(points @ self.normals.T <= self.limits + WHOLE, axis=1))
+
+    @property
+    def is_empty(self) -> bool:
+        """True only with multipliers that show it. They come from the point nearest the centre."""
+        system = -np.vstack([self.normals.T, self.limits])
+        multipliers = nnls(system, np.eye(self.dimension + 1)[-1])[0][None]
+        reach = self.support_by(np.zeros((1, self.dimension)), multipliers)[0]
+        return bool(reach < -ROUNDING * multipliers.sum())
 
     def spanning(self, inside: Array) -> Array:
         """Where rays along each axis leave the slice, from about its middle."""

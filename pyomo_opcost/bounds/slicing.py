@@ -18,6 +18,7 @@ from pyomo_opcost.bounds.affine_rule import AffineRuleBound, rules_over
 from pyomo_opcost.bounds.outline import Outline, outline
 from pyomo_opcost.bounds.plans import Plans
 from pyomo_opcost.bounds.slices import Slice
+from pyomo_opcost.bounds.trimming import trim
 from pyomo_opcost.errors import UnsupportedModelError
 from pyomo_opcost.formulations import Goal, Structure
 from pyomo_opcost.search.method import Effort, Pause, Search, Step
@@ -34,7 +35,7 @@ class Slicing(AffineRuleBound):
     summary = "each slice of the good models gets its own plan and rule, and the weakest is split"
 
     def effort(self, structure: Structure, goal: Goal) -> Effort:
-        return Effort.LONG if structure.is_large else Effort.LAST
+        return Effort.LONG if structure.is_large else Effort.LATE
 
     def steps(self, search: Search) -> Iterator[Step]:
         yield Pause()  # for the finer polytopes, which the rule has just been compared with
@@ -54,7 +55,7 @@ class Slicing(AffineRuleBound):
             stalled = len(gaps) > _PATIENCE and not gaps[-1] < _HEADWAY * gaps[len(gaps) // 2]
             if stalled or len(gaps) > _MOST_SPLITS or not (children := tree.split(nodes.pop())):
                 return
-            nodes += tree.bounded(children) if len(children) > 1 else children
+            nodes += children
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,8 @@ class _Tree:
 
     def _bounded(self, node: _Node) -> _Node:
         """The node, with a new ceiling if its plan gives a better one than it has inherited."""
+        if len(node.part.limits) > 1 and node.part.is_empty:
+            return replace(node, ceiling=-INF)
         try:
             rules = list(rules_over(self._view, node.part, node.plan, node.probes))
         except UnsupportedModelError:
@@ -102,7 +105,7 @@ class _Tree:
         return replace(node, places=places, ceiling=min(node.ceiling, rule.ceiling), turn=turn)
 
     def split(self, node: _Node) -> list[_Node]:
-        """The node with a better plan, or else its two halves. Nothing if neither can help."""
+        """The node with a better plan, or trimmed, or else halved. Nothing if neither can help."""
         view, plans, worst = self._view, self._plans, node.places[0]
         if not node.revised:
             plans.add(view.explore(worst, node.plan).decision.x)
@@ -113,16 +116,17 @@ class _Tree:
                     again = self._gains(tried.ceiling, node.ceiling)
                     return [replace(tried, revised=not again, turn=node.turn)]
                 node = replace(node, places=np.vstack([node.places, tried.places[:2]]))
-        cut = plans.crossing(node.plan, node.places) or self._halving(node)
+        trimmed = trim(view, worst, node.plan, node.ceiling - view.reached)
+        cut = trimmed or plans.crossing(node.plan, node.places) or self._halving(node)
         if cut is None:
             return []
         children = []
-        for sign in (1, -1):
+        for sign in (1,) if trimmed else (1, -1):
             part = node.part.cut(sign * cut[0], sign * cut[1])
             places = _moved_into(part, node.places, sign * cut[0], sign * cut[1])
             plan = plans.best(places, node.plan)
             children.append(_Node(part, plan, places, node.ceiling, node.turn))
-        return children
+        return self.bounded(children)
 
     def _gains(self, new: float, old: float) -> bool:
         return new - self._view.reached < _HEADWAY * (old - self._view.reached)

@@ -27,7 +27,7 @@ from pyomo_opcost.program import Feature, Program
 from pyomo_opcost.search.evaluator import Evaluator
 from pyomo_opcost.search.incumbent import ALLOWED, just_inside, polish
 from pyomo_opcost.search.mending import allowing
-from pyomo_opcost.search.method import Effort, Method, Pause, Role, Search, Step
+from pyomo_opcost.search.method import Effort, Method, Role, Search, Step
 from pyomo_opcost.search.pool import Point
 from pyomo_opcost.search.scaling import objective_unit, scale, value_size
 from pyomo_opcost.search.slopes import slopes_in_z
@@ -68,7 +68,7 @@ class Direct(Method):
         return self.formulation.all_features(instance, goal)
 
     def steps(self, search: Search) -> Iterator[Step]:
-        """On a small model each formulation first has a brief turn, as one may be far quicker."""
+        """On a small model each formulation first has a brief turn, and then the bounds theirs."""
         region = region_for(search, self.formulation)
         for brief in (True, False)[search.evaluator.structure.is_large :]:
             settings = replace(search.settings, brief=brief or search.settings.brief)
@@ -78,7 +78,7 @@ class Direct(Method):
                 yield Bound(outcome.bound, self.name, outcome.solver, coarse=True)
             if not outcome.gave_up or search.settings.brief:
                 return
-            yield Pause()
+            yield Effort.LAST
 
 
 def draft_for(

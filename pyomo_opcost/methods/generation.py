@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import count, takewhile
 
 import numpy as np
 
@@ -14,9 +15,11 @@ from pyomo_opcost.formulations.bilevel import value_within_margin
 from pyomo_opcost.methods.direct import Direct, solve_directly
 from pyomo_opcost.policy.rule import rule_through
 from pyomo_opcost.search.evaluator import Evaluator
-from pyomo_opcost.search.method import Search, Step
+from pyomo_opcost.search.method import Effort, Search, Step
 from pyomo_opcost.search.pool import Point
 from pyomo_opcost.tolerances import STEP_MARGIN, TIE
+
+_BRIEF_ROUNDS = 4
 
 
 class Generation(Direct):
@@ -34,7 +37,9 @@ class Generation(Direct):
         region = region_for(search, BILEVEL)
         assert region is not None
         _learn(search.evaluator, search.require_incumbent())
-        while not search.settings.expired:
+        for done in takewhile(lambda _: not search.settings.expired, count()):
+            if done == _BRIEF_ROUNDS and not search.evaluator.structure.is_large:
+                yield Effort.LAST
             latest = solve_directly(search, BILEVEL, region)
             if is_covered(search):
                 yield Bound(latest.bound, self.name, latest.solver, _margin(search, region), True)

@@ -39,9 +39,9 @@ def read_block(
     refuse_frozen(block, reader.expander)
     for param in reader.expander.unseen():
         raise DataError(
-            f"Param {param.name} appears in no active constraint, bound or objective of "
-            f"{block.name}. Use the Param itself there, not value(...) of it, and "
-            "check that it belongs to this model and not to a copy."
+            f"Param {param.name} appears in no active constraint, bound or objective. Use the "
+            "Param itself there, not value(...) of it, and check that it belongs to this model "
+            "and not to a copy."
         )
     return reader.statement.policy(sizes), reader.directory
 

@@ -54,11 +54,13 @@ def just_inside(evaluator: Evaluator, point: Point) -> Point:
     return point
 
 
-def at_the_edge(evaluator: Evaluator, inside: Point, outside: Point) -> Point:
-    """V tends to be greatest just before the policies run out, so bisect towards that place."""
+def at_the_edge(evaluator: Evaluator, goal: Goal, point: Point) -> Point:
+    """If the goal leaves this model out for having no policy, the last on the way that has one."""
+    if point.value < INF or goal.total or (inside := best(evaluator, goal)) is None:
+        return point
     for _ in range(_BISECTIONS):
-        middle = evaluator.evaluate((inside.z + outside.z) / 2)
-        inside, outside = (middle, outside) if middle.finite else (inside, middle)
+        middle = evaluator.evaluate((inside.z + point.z) / 2)
+        inside, point = (middle, point) if middle.finite else (inside, middle)
     return inside
 
 
@@ -85,6 +87,7 @@ def alternate(
         if found.x is None:
             return
         point = evaluator.evaluate_within(found.x, goal.max_rise, piece.x)
+        point = at_the_edge(evaluator, goal, point)
         if point.value == -INF and goal.side == OPTIMISTIC and not goal.is_budget:
             evaluator.require_policy(point, ALLOWED)
         if not point.finite or evaluator.settings.expired:

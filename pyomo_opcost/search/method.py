@@ -26,8 +26,9 @@ class Effort(IntEnum):
     QUICK = auto()  # a few policy solves
     MODERATE = auto()
     LONG = auto()  # it goes on for as long as it makes headway
-    OPEN_ENDED = auto()
-    LAST = auto()  # for when the global solver, which is quick on a small policy, has declined
+    OPEN_ENDED = auto()  # on a small policy, only a brief turn, which is mostly enough
+    LATE = auto()  # the bounds on a small policy
+    LAST = auto()  # whatever has had its turn
 
 
 class Role(Enum):

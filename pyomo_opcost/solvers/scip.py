@@ -29,7 +29,6 @@ from pyomo_opcost.tolerances import SOLVER_INFINITY
 
 # (careful, feasibility tolerance). An LP that fails at one tolerance mostly passes at a wider one.
 _ATTEMPTS = ((False, 1e-8), (True, 1e-8), (False, 1e-7), (False, 1e-6))
-_BRIEF_NODES = 1_000
 _PRODUCT_CUTS = "propagating/obbt/createbilinineqs"
 SAFEGUARDS = {
     # Branching alone: what SCIP infers from a pair with an unbounded variable can be wrong.
@@ -80,7 +79,8 @@ def _run(form: StandardForm, settings: Settings, attempt: int = 0) -> Solution:
     if heartbeat.failure is not None:
         raise heartbeat.failure
     status = model.getStatus()
-    if status == "userinterrupt" and not (settings.clock.stopped or heartbeat.stalled):
+    asked = settings.clock.stopped or heartbeat.stalled or heartbeat.gave_up
+    if status == "userinterrupt" and not asked:
         signal.raise_signal(signal.SIGINT)  # SCIP took Python's signal
     if status == "inforunbd":
         return unbounded_if_feasible(form, settings, _run)
@@ -89,7 +89,7 @@ def _run(form: StandardForm, settings: Settings, attempt: int = 0) -> Solution:
     best = model.getBestSol() if model.getNSols() else None
     point = None if best is None else np.array([best[variable] for variable in x])
     bound = model.getDualbound()
-    short = Termination.GAVE_UP if status == "totalnodelimit" else Termination.STOPPED
+    short = Termination.GAVE_UP if heartbeat.gave_up else Termination.STOPPED
     done = Termination.OPTIMAL if status in ("optimal", "gaplimit") else short
     return Solution(done, point, -INF if model.isInfinity(-bound) else bound)
 
@@ -101,7 +101,6 @@ def _configure(model: Any, settings: Settings, tolerance: float) -> None:
     for name, value in SAFEGUARDS.items():
         model.setParam(name, value)
     model.setParam("limits/absgap", settings.rel_gap / 5)
-    model.setParam("limits/totalnodes", _BRIEF_NODES if settings.brief else -1)
     # These take most of the time on programs with so few non-linear terms, and gain nothing.
     for plugin in ("heuristics/mpec", "heuristics/multistart", "separating/aggregation"):
         model.setParam(f"{plugin}/freq", -1)

@@ -17,6 +17,7 @@ from pyomo_opcost.tolerances import FORGIVEN, SOLVER_NOISE
 
 _BEAT = 0.1  # seconds
 _LEAST_NODES = 250
+_BRIEF_NODES, _BRIEF_PIVOTS = 1_000, 10_000
 
 
 class _MutedStderr:
@@ -76,12 +77,18 @@ class _Stall:
         return bool(gap < SOLVER_NOISE or nodes > 4 * self._nodes)
 
 
+def _has_had_its_turn(model: Any) -> bool:
+    if (nodes := model.getNTotalNodes()) < 1:  # there are no pivots to count before the root
+        return False
+    return bool(nodes >= _BRIEF_NODES or model.getNLPIterations() >= _BRIEF_PIVOTS)
+
+
 class Heartbeat(scip.Eventhdlr):  # type: ignore[misc]
     """Moves the display on, and lets other threads and Python's signal handlers run."""
 
     def __init__(self, settings: Settings) -> None:
         self.failure: BaseException | None = None
-        self.stalled = False
+        self.stalled = self.gave_up = False
         # A signal's handler raises as soon as Python runs, and only a generator resumes in a `try`.
         beats = self._beats(settings)
         next(beats)
@@ -97,6 +104,7 @@ class Heartbeat(scip.Eventhdlr):  # type: ignore[misc]
             try:
                 yield
                 self.stalled |= stall(self.model)
+                self.gave_up |= settings.brief and _has_had_its_turn(self.model)
                 if time.monotonic() >= due and clock.tick is not None:
                     with MUTED_STDERR.lifted():
                         clock.tick()
@@ -105,5 +113,6 @@ class Heartbeat(scip.Eventhdlr):  # type: ignore[misc]
                 raise
             except BaseException as failure:
                 self.failure = failure
-            if self.failure is not None or self.stalled or (clock.stopped and settings.expired):
+            stopped = self.failure is not None or (clock.stopped and settings.expired)
+            if stopped or self.stalled or self.gave_up:
                 self.model.interruptSolve()

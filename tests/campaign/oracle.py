@@ -157,6 +157,8 @@ class Oracle:
             cloud = np.vstack(
                 [cloud, self.problem.training.radius * self.rng.uniform(-1, 1, (2000, 2))]
             )
+        if not slack:  # these only tie with the best fit by rounding, which a steep link magnifies
+            cloud[abs(cloud - self.best_fit).max(axis=1) < 1e-6] = self.best_fit
         return cloud[self.loss(cloud) <= self.least + slack + 1e-13]
 
     def signed_value(self, theta, side, total=False):
