@@ -1,6 +1,7 @@
 """The calls that return no Result. One of them follows a third of the questions."""
 
 import tempfile
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
@@ -56,20 +57,28 @@ def _read_back(problem, folder, question):
         if "No one model states" in str(error):
             return None
         problem.write(folder / "model.nl", **question)
-        model = pyscipopt.Model()
-        model.hideOutput()
-        model.readProblem(str(folder / "model.nl"))
-        model.setParams(
-            {"limits/gap": 1e-5, "limits/time": READER_SECONDS, "numerics/feastol": 1e-8}
-        )
-        model.optimize()
-        return model.getObjVal() if model.getStatus() in ("optimal", "gaplimit") else None
+        return _read_nonlinear(folder / "model.nl")
     model = gurobipy.read(str(folder / "model.lp"), gurobi_environment())
     model.Params.TimeLimit = READER_SECONDS
     model.Params.IntFeasTol = model.Params.FeasibilityTol = 1e-8  # as a bilevel file asks
     model.optimize()
     require(model.Status not in (3, 4, 5), "the file has no optimum", model.Status)
     return model.ObjVal if model.Status == gurobipy.GRB.OPTIMAL else None
+
+
+def _read_nonlinear(path):
+    for emphasis in (pyscipopt.SCIP_PARAMEMPHASIS.DEFAULT, pyscipopt.SCIP_PARAMEMPHASIS.NUMERICS):
+        model = pyscipopt.Model()
+        model.setEmphasis(emphasis)
+        model.hideOutput()
+        model.readProblem(str(path))
+        model.setParams(
+            {"limits/gap": 1e-5, "limits/time": READER_SECONDS, "numerics/feastol": 1e-8}
+        )
+        with suppress(Exception):  # its own LP solver fails, and PySCIPOpt raises nothing narrower
+            model.optimize()
+            return model.getObjVal() if model.getStatus() in ("optimal", "gaplimit") else None
+    return None
 
 
 def c1_grid(trial):
