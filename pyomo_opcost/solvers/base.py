@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
+
+import numpy as np
 
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.clock import Clock, on_ctrl_c
@@ -109,3 +111,10 @@ def watched(settings: Settings) -> Iterator[Callable[[], bool]]:
         yield should_stop
     for handler, *arguments in pressed:
         handler(*arguments)
+
+
+def require_numbers(coefficients: Iterable[Array], limits: Iterable[Array] = ()) -> None:
+    """On a NaN, HiGHS can loop for ever, whatever its time limit. Only a limit may be infinite."""
+    finite = all(np.isfinite(each).all() for each in coefficients)
+    if not finite or any(np.isnan(each).any() for each in limits):
+        raise SolverError("A number in the model has overflowed.")

@@ -13,7 +13,14 @@ from scipy import sparse
 from pyomo_opcost.arrays import INF, Array, Indices, Mask, Sparse
 from pyomo_opcost.errors import SolverError
 from pyomo_opcost.program import StandardForm
-from pyomo_opcost.solvers.base import Settings, Solution, SolverChoiceError, Termination, watched
+from pyomo_opcost.solvers.base import (
+    Settings,
+    Solution,
+    SolverChoiceError,
+    Termination,
+    require_numbers,
+    watched,
+)
 
 _Status = highspy.HighsModelStatus
 _FINAL = {
@@ -66,6 +73,7 @@ class LinearModel:
         self._configure(_OPTIONS)
         self._cost = np.zeros(len(lower))
         self._mip, self._started, self._small_tree = False, False, True
+        require_numbers([], [lower, upper])
         _check(self._highs.addVars(len(lower), lower, upper))
         self.add_rows(matrix, row_lower, row_upper)
         if integer is not None and integer.any():
@@ -84,10 +92,12 @@ class LinearModel:
 
     def add_rows(self, matrix: Sparse | Array, lower: Array, upper: Array) -> None:
         rows = sparse.csr_array(matrix)
+        require_numbers([rows.data], [lower, upper])
         arrays = (rows.nnz, rows.indptr[:-1], rows.indices, rows.data)
         _check(self._highs.addRows(len(lower), lower, upper, *arrays))
 
     def set_cost(self, cost: Array, offset: float = 0.0) -> None:
+        require_numbers([cost])
         _check(self._highs.changeObjectiveOffset(offset))
         changed = np.flatnonzero(cost != self._cost).astype(np.int32)
         _check(self._highs.changeColsCost(len(changed), changed, cost[changed]))
@@ -98,9 +108,11 @@ class LinearModel:
         self._configure({"simplex_strategy": _PRIMAL_SIMPLEX})
 
     def set_bounds(self, columns: Indices, lower: Array, upper: Array) -> None:
+        require_numbers([], [lower, upper])
         _check(self._highs.changeColsBounds(len(columns), columns.astype(np.int32), lower, upper))
 
     def set_row_bounds(self, rows: Indices, lower: Array, upper: Array) -> None:
+        require_numbers([], [lower, upper])
         _check(self._highs.changeRowsBounds(len(rows), rows.astype(np.int32), lower, upper))
 
     def set_start(self, x: Array) -> None:

@@ -11,7 +11,14 @@ import numpy as np
 from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.errors import SolverError
 from pyomo_opcost.program import Feature, Program, StandardForm
-from pyomo_opcost.solvers.base import Settings, Solution, Solver, SolverChoiceError, Termination
+from pyomo_opcost.solvers.base import (
+    Settings,
+    Solution,
+    Solver,
+    SolverChoiceError,
+    Termination,
+    require_numbers,
+)
 from pyomo_opcost.solvers.clarabel import CLARABEL
 from pyomo_opcost.solvers.far import solve_near
 from pyomo_opcost.solvers.floor import solve_above_floor
@@ -49,6 +56,8 @@ def choose_solver(features: Set[Feature], name: str | None = None) -> Solver:
 def solve(program: Program, settings: Settings, start: Array | None = None) -> Solution:
     """The point and the bound come back in the program's own units. `start` can save time."""
     form = StandardForm.of(program)
+    coefficients = form.cost, form.matrix.data, form.products.coef, form.curvature.coef
+    require_numbers(coefficients, [form.lower, form.upper, form.row_lower, form.row_upper])
     form = linearised(form) if settings.solver == HIGHS.name else form
     features = form.features()
     solver = choose_solver(features, settings.solver)
