@@ -23,6 +23,7 @@ from pyomo_opcost.tolerances import (
 )
 
 _ONE_ULP = float(np.finfo(float).eps) / ROUNDING
+_FEW_ULPS = 4 * _ONE_ULP
 
 
 def yardstick(evaluator: Evaluator, goal: Goal, point: Point) -> Yardstick:
@@ -72,7 +73,8 @@ def admits(evaluator: Evaluator, goal: Goal, point: Point) -> bool:
     terms, gross = value_terms(evaluator, point)
     if ROUNDING * (gross - 2 * value_terms(evaluator, origin)[1]) > RESOLVED * distance:
         return False  # so far out that only rounding may have met the target
-    return excess <= ROUNDING * gross + FEASIBLE * min(terms, 2 * distance)
+    # A search that nears the target from outside takes all the room that it is given.
+    return excess <= _FEW_ULPS * ROUNDING * gross + FEASIBLE * min(terms, 2 * distance)
 
 
 def is_good(evaluator: Evaluator, goal: Goal, point: Point) -> bool:

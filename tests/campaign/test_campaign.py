@@ -35,6 +35,7 @@ def test_no_answer_is_wrong(seed):
         (9000674, "the exported logistic loss overflowed far from the fit"),
         (10002987, "a row's proved worst case lay a little past the model found"),
         (11000143, "HiGHS looped for ever on a cost that had overflowed"),
+        (12000495, "a budget was missed by all that rounding could have excused"),
         (6000035, "the top of the grid had no optimum"),
         (6000314, "the top of the grid was far past its target"),
     ],
