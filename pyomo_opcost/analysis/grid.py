@@ -24,6 +24,7 @@ from pyomo_opcost.tolerances import GAP, TIE
 
 _RETREATS = 20
 _ROUGH_GAP = 0.25
+_NEARER = (3.0, 30.0)  # shares of the loss: a brief solve over all the models can miss a near jump
 _LARGE_REACH = 4.0  # times the target: a bound on all the models would cost more than the rest
 
 
@@ -95,6 +96,10 @@ def _near_best(call: Call, goal: Goal, start: Point) -> Point:
         dearest = Effort.LAST
     if not evaluator.structure.is_convex(goal.side):
         advance_all([run := Run(evaluator, goal, methods, settings, dearest=dearest)])
+        if goal.loss_weight and goal.value_weight and goal.max_rise == INF:
+            for share in () if run.close_enough else _NEARER:
+                run.search.scout(replace(goal, max_rise=share * evaluator.space.loss_size))
+            return best(evaluator, goal) or start
         if run.point is not evaluator.nominal or not goal.is_extreme:
             return run.point or start
     return call.run(goal).point or start
