@@ -12,6 +12,9 @@ FINEST_GAP = 1e-12
 ROUNDING = 1e-14
 """What a sum of doubles can lose, as a share of its terms: a few dozen units in the last place."""
 
+LEVEL = 1e-13
+"""Targets that differ by this share of their size, or less, count as equal."""
+
 CANCELLED = 1e-11
 """A result this small, as a share of its terms, is a zero that a factorisation failed to cancel."""
 

@@ -166,3 +166,59 @@ def test_far_above_zero_softplus_changes_nothing(level):
         for link in (None, "softplus")
     )
     assert (linked.low, linked.high) == pytest.approx((plain.low, plain.high))
+
+
+def priced(unit, level):
+    """Buy 7 units, at a predicted surcharge on 3 or else at 400."""
+    m = pyo.ConcreteModel()
+    m.d, m.x = pyo.Param(mutable=True), pyo.Var([0, 1], bounds=(0, 500))
+    m.need = pyo.Constraint(expr=m.x[0] + m.x[1] >= 7)
+    m.cost = pyo.Objective(expr=((m.d - level) / unit + 3) * m.x[0] + 400 * m.x[1])
+    return m
+
+
+@pytest.mark.parametrize("unit", SIZES)
+@pytest.mark.parametrize("level", [0, 1.5, 2**30])
+@pytest.mark.parametrize(
+    ("loss", "power", "reach"),
+    [("squared", 2, 0.4**0.5), ("absolute", 1, 0.4), ("huber", 2, 0.4**0.5)],
+)
+def test_targets_that_are_all_equal_still_have_a_range(loss, power, reach, level, unit):
+    # At the mean of x only the intercept counts: a move m raises the loss by 5·l(m).
+    unit = 2.0 ** round(np.log2(unit))
+    loss, y = oc.Huber(unit) if loss == "huber" else loss, [level * unit] * 5
+    problem = declare(priced(unit, level * unit), y=y, at=[3], loss=loss)
+    ends = problem.cost_range(loss_slack=2 * unit**power)
+    assert (ends.low, ends.high) == pytest.approx((7 * (3 - reach), 7 * (3 + reach)), rel=1e-5)
+
+
+@pytest.mark.parametrize("sale", [0.25, 1e12])
+@pytest.mark.parametrize("options", [{}, {"ridge": 0.5, "lasso": 0.5}])
+def test_one_sale_among_zeros_sets_no_scale(sale, options):
+    # A move m up costs 4m less the m that the sale gives back, and one down costs 5m.
+    problem = declare(priced(1, 0), y=[0, 0, sale, 0, 0], at=[3], loss="absolute", **options)
+    ends = problem.cost_range(loss_slack=0.3)
+    assert (ends.low, ends.high) == pytest.approx((7 * (3 - 0.06), 7 * (3 + 0.1)), rel=1e-5)
+
+
+@pytest.mark.parametrize("mean", [0.0, 100.0])
+@pytest.mark.parametrize("error", [1e-3, 3e-9, 1e-10])
+def test_a_forecast_that_is_almost_certain_is_not_refused(mean, error):
+    m = priced(1, 0)
+    problem = oc.Problem(m, oc.Prediction(m.d, oc.Estimate([mean], [[error**2]])))
+    ends = problem.cost_range(loss_slack=4)
+    assert (ends.high - ends.low) / error == pytest.approx(2 * 2 * 7, rel=1e-2)
+
+
+def test_a_step_far_beyond_the_noise_of_a_fit_is_found():
+    # Past d₀ + d₁ = 1.25 the first item must be bought, at 1.5 + d₁/2.
+    m = pyo.ConcreteModel()
+    m.d, m.x = pyo.Param([0, 1], mutable=True), pyo.Var([0, 1], domain=pyo.Binary)
+    m.cover = pyo.Constraint(expr=m.x[0] - 2 * m.x[1] + 1.25 >= m.d[0] + m.d[1])
+    m.cost = pyo.Objective(expr=(1.5 + m.d[1] / 2) * m.x[0] - (1.25 + m.d[0] + m.d[1]) * m.x[1])
+    estimate = oc.Regression(
+        np.tile(np.eye(2), (2, 1)), [1e-5, 1e-5, -1e-5, -1e-5], fit_intercept=False
+    )
+    result = oc.Problem(m, oc.Prediction(m.d, estimate, np.eye(2))).solve("pessimistic", 3)
+    # The least of 2d₀² + 2d₁² − 1.5d₁ on that line.
+    assert result.predictions["d"].tolist() == pytest.approx([0.4375, 0.8125], abs=1e-3)

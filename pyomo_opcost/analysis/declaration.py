@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from pyomo_opcost.analysis.plan import read_plan
-from pyomo_opcost.arrays import Array, Mask, norm
+from pyomo_opcost.arrays import INF, Array, Mask, norm
 from pyomo_opcost.errors import listing
 from pyomo_opcost.formulations import Instance
 from pyomo_opcost.policy import Policy
 from pyomo_opcost.policy.builder import LinearForm
 from pyomo_opcost.policy.stages import pinned
+from pyomo_opcost.policy.units import telling_moves
 from pyomo_opcost.policy.variants import without_constant
 from pyomo_opcost.regression import Box, Space
 from pyomo_opcost.regression.fitting import Fitting
@@ -58,9 +59,24 @@ class Declaration:
         if self._fitted is not None:
             return self._fitted
         instance = self._with([best_fit(spec, settings) for spec in self.specs])
+        if any(spec.has_level_targets for spec in self.specs):
+            instance = self._with(self._scaled_by_policy(instance.space, settings))
         if not settings.expired:
             self._fitted = instance
         return instance
+
+    def _scaled_by_policy(self, space: Space, settings: Settings) -> list[Fitting]:
+        """The fits again, where only the policy can say how large a change in a forecast is."""
+        moves = telling_moves(self.policy, space.predictions(np.zeros(space.size)))
+        least = [INF] * len(self.specs)
+        for forecast, place in zip(self.forecasts, space.places, strict=True):
+            # A link bends within a unit of f.
+            move = 1.0 if forecast.link else moves[place].min(initial=INF)
+            least[forecast.source] = min(least[forecast.source], move)
+        return [
+            best_fit(spec, settings, move) if spec.has_level_targets else fitting
+            for spec, fitting, move in zip(self.specs, space.fittings, least, strict=True)
+        ]
 
     def confirm(self, predictions: Array, z: Array | None = None) -> None:
         """Refuse if the user's own model differs from `policy` at these predictions.

@@ -112,7 +112,9 @@ def draft_for(
         # After a near-perfect fit z's unit is tiny, and the solver would lose the loss beside V.
         reach = INF if region is None else norm(region.z.reach)
         z = min((_LEAST_SHARE * sizes.objective) ** 0.5, reach)
-        sizes = replace(sizes, z=z, rise=z**2) if z > sizes.z else sizes
+        if z > sizes.z:
+            value = z**2 / goal.value_weight if goal.value_weight else 0.0
+            sizes = replace(sizes, z=z, rise=z**2, value=max(sizes.value, value))
     return Draft(evaluator.instance, goal, sizes, region, findings, plain=plain)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from pyomo_opcost.arrays import Array, Indices, Mask, Sparse, max_by, sum_by, typical
+from pyomo_opcost.arrays import INF, Array, Indices, Mask, Sparse, max_by, sum_by, typical
 from pyomo_opcost.errors import UnsupportedModelError
 from pyomo_opcost.policy.policy import Policy, Units
 from pyomo_opcost.program import label_text
@@ -26,10 +26,13 @@ def for_forecast(policy: Policy, forecast: Array, spread: Array, may_centre: Mas
     """The policy in new units, if the forecast shows that the training targets' size misled.
 
     An outlier makes that size too large. So does a level that is far from zero for its spread.
+    Targets that are all zero can make it too small.
     """
-    far = may_centre & (np.abs(forecast) > _FAR * spread) & (spread > CANCELLED * np.abs(forecast))
+    far = may_centre & (np.abs(forecast) > _FAR * spread) & (spread > 0)
     sizes = np.where(far, spread, np.abs(forecast) + spread)
-    if not np.any(policy.used & (sizes > 0) & (_FAR * sizes < policy.units.prediction) | far):
+    known = policy.units.prediction
+    misled = (_FAR * sizes < known) | may_centre & (sizes > _FAR * known)
+    if not np.any(policy.used & (sizes > 0) & misled | far):
         _check_costs(policy, policy.units)
         return policy
     centre, shift = forecast * far, policy.row_slope @ (forecast * far)
@@ -43,6 +46,26 @@ def for_forecast(policy: Policy, forecast: Array, spread: Array, may_centre: Mas
     )
     _check_costs(centred, units := choose_units(centred))
     return replace(policy, units=replace(units, centre=centre))
+
+
+def telling_moves(policy: Policy, forecast: Array) -> Array:
+    """For each prediction, the least move that doubles a number of the policy or undoes it, or ∞.
+
+    A number that is all forecast does not count, as it may be a zero that was rounded.
+    """
+    cross, moves = policy.cross, np.full(len(forecast), INF)
+    numbers = [(policy.cost, policy.cost_slope)]
+    numbers += [(-side, policy.row_slope) for side in (policy.row_lower, policy.row_upper)]
+    if count := cross.coef.size:
+        slopes = (cross.coef, (np.arange(count), cross.prediction))
+        in_rows = sparse.csr_array(slopes, shape=(count, len(forecast)))
+        numbers.append((policy.matrix[cross.row, cross.column], in_rows))
+    for plain, slope in numbers:
+        size, terms = np.abs(plain + slope @ forecast), slope.tocoo()
+        size[(plain == 0) | (size <= CANCELLED * np.abs(plain))] = INF
+        with np.errstate(divide="ignore"):
+            np.minimum.at(moves, terms.col, size[terms.row] / np.abs(terms.data))
+    return moves
 
 
 def choose_units(policy: Policy) -> Units:
@@ -112,7 +135,10 @@ def _value_unit(policy: Policy, column: Array) -> Array:
     terms = np.abs(policy.cost) * column + predicted
     if not terms.any():
         return np.array(typical(policy.offset_slope * sizes))
-    return np.array(typical(predicted, float(np.quantile(terms[terms > 0], 0.25, method="higher"))))
+    terms = terms[terms > 0]
+    unit = typical(predicted, float(np.quantile(terms, 0.25, method="higher")))
+    # A forecast that is almost certain is a small part of terms that are of ordinary size.
+    return np.array(unit if terms.max() <= _WIDEST_COST / 2 * unit else max(unit, terms.min()))
 
 
 def _check_costs(policy: Policy, units: Units) -> None:

@@ -72,6 +72,8 @@ class Fitting:
     def spread(self) -> float:
         """How widely the targets vary, outliers aside. It is 0 where there are none."""
         training = self.spec.training
+        if self.spec.has_level_targets:
+            return self.f_size
         if training.rows is None:
             return min(float(training.factor.deviations()[-1]), training.factor.largest_y)
         return max(median_deviation(training.rows.y), self.f_size)

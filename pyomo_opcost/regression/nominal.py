@@ -14,7 +14,7 @@ from pyomo_opcost.regression.losses.bounded import BoundedLoss
 from pyomo_opcost.regression.regression import Specification
 from pyomo_opcost.regression.whitening import whiten
 from pyomo_opcost.solvers import LinearModel, Settings, Termination, solve
-from pyomo_opcost.tolerances import SOLVER_RESOLUTION
+from pyomo_opcost.tolerances import LEVEL, SOLVER_RESOLUTION
 
 _SUBSAMPLE = 2_000
 _FIT_GAP, _FINE = 1e-8, 1e-2
@@ -24,9 +24,12 @@ _LEAST_RESIDUAL = 1e-2  # of the targets' spread
 _GRACE = 0.4  # less than the policy's, which is solved next
 
 
-def best_fit(spec: Specification, settings: Settings) -> Fitting:
-    """The loss in whitened coordinates whose origin is its minimum over the ball."""
-    fitting = first_guess(spec)
+def best_fit(spec: Specification, settings: Settings, move: float = INF) -> Fitting:
+    """The loss in whitened coordinates whose origin is its minimum over the ball.
+
+    `move` is a change in f that matters to the caller. It is the scale where the targets have none.
+    """
+    fitting = first_guess(spec, move)
     if fitting.is_quadratic:
         return fitting
     if fitting.sample is not None:
@@ -37,7 +40,7 @@ def best_fit(spec: Specification, settings: Settings) -> Fitting:
         return fitting
     for _ in range(_MOST_RESCALES):
         fitting = _minimised(fitting, settings)
-        f_size = _usual_residual(fitting)
+        f_size = _usual_residual(fitting, move)
         if not 0 < f_size < fitting.f_size / _MISLED or settings.expired:
             return _sharpened(fitting, settings)
         fitting = _scaled(spec, f_size, fitting.frame.point)
@@ -80,15 +83,27 @@ def _minimised(fitting: Fitting, settings: Settings, share: float = 1.0) -> Fitt
     return replace(best, slop=float(np.clip(fall - found.bound, 0, INF)))
 
 
-def _usual_residual(fitting: Fitting) -> float:
+def _usual_residual(fitting: Fitting, move: float) -> float:
     """The median miss among the rows that the fit cannot pass through, or 0 for a classifier."""
     rows, frame = fitting.spec.training.rows, fitting.frame
     if rows is None or fitting.spec.loss.classification or not fitting.spec.loss.convex:
         return 0.0
     misses, free = np.abs(frame.values(rows.X, frame.point) - rows.y), int((~frame.flat).sum())
     middle = min((len(misses) + free - 1) // 2, len(misses) - 1)
-    spread = median_deviation(rows.y) or abs(float(np.median(rows.y)))
-    return max(float(np.partition(misses, middle)[middle]), _LEAST_RESIDUAL * spread)
+    level = fitting.spec.has_level_targets
+    least = _stand_in(fitting.spec, move) if level else _LEAST_RESIDUAL * median_deviation(rows.y)
+    return max(float(np.partition(misses, middle)[middle]), least)
+
+
+def _stand_in(spec: Specification, move: float) -> float:
+    """A size for the residuals of level targets: the least known, as a large one hides more."""
+    rows, sizes = spec.training.rows, [abs(spec.training.factor.mean[-1])]
+    if rows is not None:
+        level = float(np.median(rows.y))
+        apart = np.abs(rows.y - level)
+        sizes = [abs(level), apart[apart > LEVEL * abs(level)].min(initial=INF)]
+    size = min([move, *(_LEAST_RESIDUAL * size for size in sizes if size)])
+    return float(size if size < INF else _LEAST_RESIDUAL)
 
 
 def inside_ball(spec: Specification, coefficients: Array) -> Array:
@@ -99,7 +114,7 @@ def inside_ball(spec: Specification, coefficients: Array) -> Array:
     return np.append(coefficients[:-1] * (spec.radius / length), coefficients[-1])
 
 
-def first_guess(spec: Specification) -> Fitting:
+def first_guess(spec: Specification, move: float = INF) -> Fitting:
     """Least squares, with the curvature that matches the loss at a typical residual."""
     factor, rows = spec.training.factor, spec.training.rows
     if spec.loss.classification:
@@ -110,10 +125,9 @@ def first_guess(spec: Specification) -> Fitting:
     spread = norm(factor.matrix(centred=False)[:, -1]) ** 2 or 1.0
     frame = whiten(spec, 1.0, spread)
     residuals = factor.residuals(frame.point, 1.0, frame.anchor)
-    squares = max(
-        float(residuals @ residuals), 1e-8 * norm(factor.centred[:, -1]) ** 2, 1e-26 * spread
-    )
-    return _scaled(spec, (squares / factor.weight) ** 0.5)
+    squares = max(float(residuals @ residuals), 1e-8 * norm(factor.centred[:, -1]) ** 2)
+    least = _stand_in(spec, move) if spec.has_level_targets else 0.0
+    return _scaled(spec, max((squares / factor.weight) ** 0.5, least))
 
 
 def _scaled(spec: Specification, f_size: float, point: Array | None = None) -> Fitting:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pyomo_opcost.arrays import Array, typical
+from pyomo_opcost.arrays import Array, median_deviation, typical
 from pyomo_opcost.errors import DataError, UnboundedError
 from pyomo_opcost.regression.factor import Factor
 from pyomo_opcost.regression.links import LINKS, Link
@@ -19,6 +20,7 @@ from pyomo_opcost.results import Fit
 from pyomo_opcost.tables.data import Table, in_pandas, number
 from pyomo_opcost.tables.encoding import Encoder
 from pyomo_opcost.tables.limits import check_design
+from pyomo_opcost.tolerances import LEVEL
 
 
 class Regression:
@@ -167,6 +169,16 @@ class Specification:
         table = self.table(name, X, self.features)
         rows = np.column_stack([table.values(), np.ones(len(table))])
         return table, rows, np.zeros(len(rows)) if self.shift is None else rows @ self.shift
+
+    @cached_property
+    def has_level_targets(self) -> bool:
+        """Whether the targets that set the fit are equal, as sparse demand is to a median."""
+        factor, rows = self.training.factor, self.training.rows
+        if self.loss.classification:
+            return False
+        if rows is None:
+            return bool(factor.deviations()[-1] <= LEVEL * abs(factor.mean[-1]))
+        return median_deviation(rows.y) <= LEVEL * abs(float(np.median(rows.y)))
 
     def typical_size(self, rows: Array, offset: Array, link: Link | None) -> Array:
         """That of y, through the link."""

@@ -8,7 +8,15 @@ import numpy as np
 import pyomo_opcost as oc
 from tests.campaign.disguise import Disguise
 from tests.campaign.oracle import Oracle
-from tests.campaign.problems import INF, add_policy, pick, random_problem, with_ones
+from tests.campaign.problems import (
+    CLASSIFIERS,
+    INF,
+    add_policy,
+    level_targets,
+    pick,
+    random_problem,
+    with_ones,
+)
 from tests.campaign.sequels import SEQUELS
 from tests.campaign.verdicts import BIASES, WrongError, require
 
@@ -24,6 +32,9 @@ class Trial:
         self.rng, self.spoil, self.proved = np.random.default_rng(seed), spoil, True
         rng, self.moved = self.rng, 0.0
         self.plain = plain = random_problem(rng)
+        apart = np.random.default_rng([seed, 5])  # its own stream, so that a seed keeps its problem
+        if apart.random() < 0.03 and plain.training.loss not in CLASSIFIERS:
+            level_targets(apart, plain.training)
         self.oracle = Oracle(plain)
         best = self.oracle.best_fit[None]
         while (

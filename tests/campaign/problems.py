@@ -175,6 +175,13 @@ def random_problem(rng):
     return Problem(training, X[count:], link)
 
 
+def level_targets(rng, training):
+    """Makes most of the targets equal, or all of them, as sparse demand does."""
+    count = len(training.y)
+    rows = rng.permutation(count)[: rng.integers(count // 2 + 1, count + 1)]
+    training.y[rows] = pick(rng, [0.0, 1.5], [2, 1])
+
+
 def add_policy(rng, problem, fitted):
     """A policy that is feasible at these predictions, and whose cost has a floor."""
     whole, continuous = pick(rng, [(0, 1), (0, 2), (1, 1), (1, 2), (2, 0), (2, 1)])
