@@ -12,7 +12,7 @@ import pandas as pd
 from pyomo_opcost.certificate import Status
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.fit import Fit, entries_text
-from pyomo_opcost.tables.views import as_html, policy_view
+from pyomo_opcost.tables.views import apart, as_html, policy_view
 
 __all__ = ["CostRange", "Explanation", "Fit", "Printable", "Result", "Status", "Values", "doubt_of"]
 
@@ -191,12 +191,15 @@ class CostRange(Printable):
             {name: {e: getattr(r, name) for e, r in ends.items()} for name in fields}
         )
 
+    def _digits(self, value: float) -> str:
+        return apart([self.low, self.nominal.policy_value, self.high])(value)
+
     def _parts(self) -> tuple[str, pd.DataFrame, list[str]]:
         table = self.to_frame()
         if (table["status"] == Status.OPTIMAL).all():
             table = table.drop(columns="gap")
         title = f"Over all models whose loss is within {self.loss_slack:.6g} of the least:"
-        limits = f"from {self.low:.7g} to {self.high:.7g}"
+        limits = f"from {self._digits(self.low)} to {self._digits(self.high)}"
         if self._level is None:
             proved = f"Proved: the best policy's value lies {limits}"
             return title, table, [proved, self.nominal._meaning(), *self.notes]
@@ -205,11 +208,11 @@ class CostRange(Printable):
 
     def __str__(self) -> str:
         title, table, notes = self._parts()
-        return "\n".join([title, table.to_string(float_format="{:.7g}".format), *notes])
+        return "\n".join([title, table.to_string(float_format=self._digits), *notes])
 
     def _repr_html_(self) -> str:
         title, table, notes = self._parts()
-        body = table.to_html(float_format="{:.7g}".format, border=0)
+        body = table.to_html(float_format=self._digits, border=0)
         return "".join([_paragraph(title), body, *map(_paragraph, notes)])
 
 

@@ -222,3 +222,17 @@ def test_a_step_far_beyond_the_noise_of_a_fit_is_found():
     result = oc.Problem(m, oc.Prediction(m.d, estimate, np.eye(2))).solve("pessimistic", 3)
     # The least of 2d₀² + 2d₁² − 1.5d₁ on that line.
     assert result.predictions["d"].tolist() == pytest.approx([0.4375, 0.8125], abs=1e-3)
+
+
+def test_a_constant_does_not_hide_a_range_in_print():
+    m = stock(constant=1e9)
+    m.s.setlb(0)
+    problem = declare(m)
+    low, high = (f"{1e9 + FORECAST + side * REACH:.2f}"[:-1] for side in (-1, 1))
+    printed = str(problem.cost_range(loss_slack=2))
+    assert f"from {low}" in printed
+    assert f"to {high}" in printed
+    assert "1000000020.5" in str(problem.sweep("optimistic", [0, 1]))
+    assert "1000000020.5" in str(problem.simulate(50, seed=0))
+    with pytest.raises(oc.InfeasibleError, match=r"at most 999999999\. .* is 1000000000\."):
+        problem.budget(at_most=1e9 - 1)

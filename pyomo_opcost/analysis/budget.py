@@ -15,6 +15,7 @@ from pyomo_opcost.methods.ladder import RUNGS
 from pyomo_opcost.results import Result
 from pyomo_opcost.search.yardstick import best, yardstick
 from pyomo_opcost.tables.data import exactly_one, number
+from pyomo_opcost.tables.views import apart
 from pyomo_opcost.tolerances import GAP
 
 
@@ -27,7 +28,7 @@ def budget_goal(declaration: Declaration, at_most: float | None, at_least: float
 
 def target_text(instance: Instance, goal: Goal) -> str:
     most = goal.side * instance.policy.sense > 0
-    return f"at {'most' if most else 'least'} {instance.shown(goal.side * goal.max_value):.7g}"
+    return f"at {'most' if most else 'least'} {instance.shown(goal.side * goal.max_value):.14g}"
 
 
 def budget(call: Call, goal: Goal) -> Result:
@@ -57,11 +58,12 @@ def unreachable(call: Call, run: Run) -> OpCostError:
     point = best(evaluator, Goal.extreme(goal.side, INF))
     assert point is not None
     nearest = evaluator.instance.shown(point.value)
+    digits = apart([nearest, evaluator.instance.shown(goal.side * goal.max_value)])
     scope = "" if level == INF else f" whose loss is within {level:.3g} of the least"
     found_by = "found in time" if call.settings.expired else "that can be reached"
     error = InfeasibleError(
         f"No model{scope} gives a policy value of {target_text(evaluator.instance, goal)}. "
-        f"The nearest value {found_by} is {nearest:.7g}."
+        f"The nearest value {found_by} is {digits(nearest)}."
     )
     error.nearest = nearest
     return error

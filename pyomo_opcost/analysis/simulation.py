@@ -12,7 +12,7 @@ import pandas as pd
 from pyomo_opcost.display.plots import plot_simulation
 from pyomo_opcost.errors import DataError
 from pyomo_opcost.results import Printable
-from pyomo_opcost.tables.views import as_html, shaky_view
+from pyomo_opcost.tables.views import apart, as_html, shaky_view
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -85,10 +85,11 @@ class Simulation(Printable):
         return super()._repr_html_() + as_html(shaky_view(self.decisions))
 
     def __str__(self) -> str:
-        changed = self.decisions["changed"]
+        changed, quantiles = self.decisions["changed"], self.quantile(_SHOWN)
+        digits = apart([self.nominal, *quantiles])
         rows = {
-            "nominal": f"{self.nominal:.7g}",
-            **{f"{q:.0%} quantile": f"{v:.7g}" for q, v in self.quantile(_SHOWN).items()},
+            "nominal": digits(self.nominal),
+            **{f"{q:.0%} quantile": digits(v) for q, v in quantiles.items()},
             "infeasible": f"{100 * self.infeasible:.3g}% of the draws",
             "firm": f"{(changed == 0).sum():,} of {len(changed):,} variables never change",
         }

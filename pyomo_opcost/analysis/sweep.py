@@ -22,6 +22,7 @@ from pyomo_opcost.errors import DataError, OpCostError, listing, warn
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.results import Printable, Result, Status, Values
 from pyomo_opcost.tables.limits import MOST_POINTS
+from pyomo_opcost.tables.views import apart
 from pyomo_opcost.tolerances import FEASIBLE, TIE
 
 if TYPE_CHECKING:
@@ -67,7 +68,10 @@ class Sweep(Printable, Sequence[Result | Failure]):
         blank = [
             name for name, values in self._table.items() if (values.isna() | (values == "")).all()
         ]
-        return self._table.drop(columns=blank).to_string(index=False, float_format="{:.6g}".format)
+        formats = {name: apart(self._table[name]) for name in ("policy_value", "loss")}
+        return self._table.drop(columns=blank).to_string(
+            index=False, formatters=formats, float_format="{:.6g}".format
+        )
 
 
 def sweep(call: Call, bias: str, c1: Iterable[float], test: Any, n_jobs: int) -> Sweep:

@@ -30,6 +30,14 @@ def figure(value: float, digits: int = 4) -> str:
     return text.replace("-", "−")
 
 
+def apart(values: Iterable[float]) -> Callable[[float], str]:
+    """A format of seven digits, or more where a large constant would hide how the values differ."""
+    finite = [value for value in values if math.isfinite(value)] or [0.0]
+    spread, size = max(finite) - min(finite), max(map(abs, finite))
+    digits = 3 + math.ceil(math.log10(size) - math.log10(spread)) if spread else 0
+    return f"{{:.{min(max(digits, 7), 14)}g}}".format
+
+
 def percent(share: float) -> str:
     """Only none is 0%, and only all is 100%."""
     if 0 < abs(share) < 0.1:
