@@ -143,6 +143,7 @@ class Oracle:
                 good = self.loss(points) <= self.least + slack
                 turns = np.flatnonzero(good[1:] != good[:-1])
                 yield points[np.append(turns, turns + 1)]
+                turns = np.union1d(turns[:4], turns[-4:])  # rounding makes many where it is flat
                 along = np.linspace(along[turns], along[turns + 1], 200).T.ravel()
 
     def good_models(self, slack):
