@@ -29,7 +29,7 @@ from pyomo_opcost.search.method import Search
 from pyomo_opcost.search.pool import Point
 from pyomo_opcost.search.scaling import scale
 from pyomo_opcost.solvers import solve
-from pyomo_opcost.tolerances import CANCELLED
+from pyomo_opcost.tolerances import CANCELLED, SOLVER_NOISE
 
 _STEP = 1e-3  # of z, for the loss's slope along it
 _SHRINK = 1e-2  # of H, which pays for z̃ being only nearly the minimum
@@ -164,14 +164,16 @@ def _enclosure(search: Search, level: float, pull: Array) -> tuple[Ellipsoid | N
     found = solve(draft.finish(dot(pull, draft.z)), settings)
     if found.x is None or found.bound == -INF:
         raise UnsupportedModelError("The loss gave no bound along the incumbent's slope.")
-    z, rise = draft.z.at(found.x), Penalty(found.bound - float(pull @ shape.centre))
+    # An end's bound divides the solver's error by μ, which is next to 0 where the loss is flat.
+    least = found.bound - search.goal.is_extreme * SOLVER_NOISE * max(sizes.rise, space.loss_terms)
+    z, rise = draft.z.at(found.x), Penalty(least - float(pull @ shape.centre))
     slack = max(space.rise(z) + float(pull @ z) - found.bound, 0.0)
     for _ in range(_PASSES):  # a smaller ellipsoid bends more, which makes it smaller again
         values, vectors = np.linalg.eigh((1 - _SHRINK) * least_bend(space, z, shape))
         if not values[0] > CANCELLED * values[-1]:
             break
         step = vectors @ (pull @ vectors / values) / 2
-        lowest = found.bound - slack / _SHRINK - float(pull @ (z + step / 2))
+        lowest = least - slack / _SHRINK - float(pull @ (z + step / 2))
         tighter = Ellipsoid(z + step, vectors * np.sqrt(max(level - lowest, 0.0) / values))
         if not tighter.log_volume < shape.log_volume:
             break

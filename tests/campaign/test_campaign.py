@@ -38,6 +38,7 @@ def test_no_answer_is_wrong(seed):
         (12000495, "a budget was missed by all that rounding could have excused"),
         (13005685, "a fit through targets that are mostly zero took its rounding for its scale"),
         (13007303, "a brief solve over a wide region missed a jump past the top of the grid"),
+        (14003876, "rounding gave a flat loss a slope, which cut off half of the best fits"),
         (6000035, "the top of the grid had no optimum"),
         (6000314, "the top of the grid was far past its target"),
     ],
