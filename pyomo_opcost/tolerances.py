@@ -27,6 +27,12 @@ Solvers run at feasibility tolerances of 1e-8, and a few such errors add up.
 SOLVER_RESOLUTION = 1e-9
 """The least change that a solver tells from none, as a share of a row or of the objective."""
 
+THINNEST = 10 * SOLVER_NOISE
+"""The least slack that a solver is given, as a share of the loss's terms.
+
+It can take a thinner set of good models for a point. A bound over the wider set holds for both.
+"""
+
 SOLVER_INFINITY = 1e20
 """Solvers take a number of this size for infinity."""
 

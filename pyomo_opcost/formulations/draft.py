@@ -91,7 +91,9 @@ class Draft:
         """Impose the goal on the rise and on W = `value`."""
         goal, program, scale = self.goal, self.program, self.scale
         if goal.max_rise < INF:
-            self.instance.space.cap(program, self._rise, goal.max_rise, scale.rise)
+            space = self.instance.space
+            level = goal.max_rise if self.plain else space.resolvable(goal.max_rise)
+            space.cap(program, self._rise, level, scale.rise)
         if goal.is_budget:
             program.constrain("policy", "budget", value, upper=goal.max_value, unit=scale.value)
         loss = self._rise

@@ -31,7 +31,7 @@ from pyomo_opcost.search.scaling import value_size
 from pyomo_opcost.search.worst_case import WorstCase
 from pyomo_opcost.search.yardstick import is_good
 from pyomo_opcost.solvers import Solution, Termination, solve
-from pyomo_opcost.tolerances import GAP, ROUNDING
+from pyomo_opcost.tolerances import FEASIBLE, GAP, ROUNDING
 
 _POLISH = 1e-3  # an LP goes on past the gap, since the policy is accurate only to the gap's root
 
@@ -106,7 +106,7 @@ def master(evaluator: Evaluator, *, safe: bool = True) -> Program:
 def _protect(evaluator: Evaluator, worst: WorstCase, x: Array, *, first: bool) -> bool | None:
     """Add each row's worst model where `x` breaks it. True if it breaks none.
 
-    None if it breaks a row that the master holds already, which more rounds cannot mend.
+    None if it breaks a row that the master holds with a margin, which more rounds cannot mend.
     """
     policy, space = evaluator.policy, evaluator.space
     sides, fitted, added = worst.sides(x), evaluator.nominal.predictions, list[TightRows]()
@@ -116,11 +116,18 @@ def _protect(evaluator: Evaluator, worst: WorstCase, x: Array, *, first: bool) -
         plain, moves = rows[~crossed], (sides.signs * sides.moves - margins)[~crossed]
         shifts = policy.row_slope[plain] @ fitted + moves
         added.append((plain, policy.matrix[plain], shifts, margins[~crossed]))
-    for k in np.flatnonzero(crossed & broken & (not first)).tolist():
+
+    def at_worst(k: int, share: float) -> TightRows:
         row, y = rows[[k]], space.predictions(sides.models[k])
-        added.append((row, policy.matrix_at(y)[row], policy.row_slope[row] @ y, margins[[k]]))
+        margin = margins[k] + share * sides.signs[k] * policy.units.row[row]
+        return row, policy.matrix_at(y)[row], policy.row_slope[row] @ y, margin
+
+    added += [at_worst(k, 0.0) for k in np.flatnonzero(crossed & broken & (not first)).tolist()]
     known = evaluator.pool.tight_rows
     new = [part for part in added if not any(_same(part, old) for old in known)]
+    if not (new or first):  # the solver's own tolerance breaks them, so they need as much margin
+        added = [at_worst(k, FEASIBLE) for k in np.flatnonzero(broken).tolist()]
+        new = [part for part in added if not any(_same(part, old) for old in known)]
     known += new
     return None if broken.any() and not new else not broken.any()
 

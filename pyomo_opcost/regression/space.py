@@ -16,7 +16,7 @@ from pyomo_opcost.program import Expr, Feature, Label, Program, StandardForm, co
 from pyomo_opcost.regression.fitting import Fitting, Quadratic, held_still
 from pyomo_opcost.regression.links import Link
 from pyomo_opcost.regression.uniqueness import is_unique
-from pyomo_opcost.tolerances import CANCELLED, ROUNDING
+from pyomo_opcost.tolerances import CANCELLED, ROUNDING, THINNEST
 
 
 @dataclass(frozen=True)
@@ -128,6 +128,10 @@ class Space:
             f.loss_size * (0.0 if f.is_quadratic else 0.01 if f.spec.loss.convex else 1.0)
             for f in self.fittings
         )
+
+    def resolvable(self, level: float) -> float:
+        """A level that a solver tells from 0, which has a form of its own. It is never lower."""
+        return level and max(level, THINNEST * self.loss_terms)
 
     @cached_property
     def has_unique_fit(self) -> bool:

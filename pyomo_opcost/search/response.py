@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,10 +12,13 @@ from pyomo_opcost.arrays import INF, Array
 from pyomo_opcost.formulations import Draft, Findings, Goal, Piece, Region, Scale
 from pyomo_opcost.formulations.envelope import ENVELOPE
 from pyomo_opcost.program import dot
+from pyomo_opcost.regression.space import Space
 from pyomo_opcost.search.evaluator import Evaluator
 from pyomo_opcost.search.pool import Point
 from pyomo_opcost.search.scaling import scale
 from pyomo_opcost.solvers import Settings, Solution, Termination, solve
+
+_HALVINGS = 40
 
 
 def respond(
@@ -38,7 +43,22 @@ def respond(
     draft = Draft(evaluator.instance, goal, sizes, region, Findings(pieces, walls))
     found = solve(draft.finish(ENVELOPE.value(draft)), settings)
     z = None if found.x is None else draft.z.at(found.x)
+    if z is not None and space.resolvable(goal.max_rise) > goal.max_rise:
+        fits = replace(goal, max_rise=0.0)
+        solved = partial(respond, evaluator, fits, pieces, settings, walls=walls, region=region)
+        tied = None if space.has_unique_fit else solved().x
+        z = _last_good(space, 0 * z if tied is None else tied, z, goal.max_rise)
     return Solution(found.termination, z, found.bound, found.solver)
+
+
+def _last_good(space: Space, fit: Array, wide: Array, slack: float) -> Array:
+    """The good model nearest to `wide`, on the way there from a best fit."""
+    if space.rise(wide) <= slack:
+        return wide
+    for _ in range(_HALVINGS):
+        middle = (fit + wide) / 2
+        fit, wide = (middle, wide) if space.rise(middle) <= slack else (fit, middle)
+    return fit
 
 
 def respond_locally(

@@ -32,7 +32,7 @@ def scale(evaluator: Evaluator, goal: Goal, point: Point | None = None) -> Scale
         z = min(goal.value_weight * slope / 2, z / _THIN) or z
     z = max(z, least**0.5 * (_THIN if space.is_quadratic else 1.0))
     rise = max(point.rise, least) if point is not None and point.rise > 0 else z**2
-    rise = goal.max_rise if 0 < goal.max_rise < INF else rise
+    rise = space.resolvable(goal.max_rise) if 0 < goal.max_rise < INF else rise
     objective = goal.loss_weight * rise + goal.value_weight * value
     if point is not None and point.finite:
         objective = objective_unit(evaluator, goal, point)

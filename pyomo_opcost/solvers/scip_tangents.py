@@ -47,11 +47,13 @@ class _Tangents(scip.Conshdlr):  # type: ignore[misc]
     def __init__(self, epigraph: Epigraph, x: Sequence[Any], tolerance: float) -> None:
         self._epigraph, self._tolerance = epigraph, tolerance
         self._top, self._arguments = x[epigraph.top], [x[j] for j in epigraph.arguments]
+        central = epigraph.tangent(np.zeros(len(self._arguments)))[1]
+        self._steepest = 1e6 * np.abs(central).max(initial=1.0)
 
     def add_tangent(self, point: Array) -> None:
         value, gradient = self._epigraph.tangent(point)
         # Far out a tangent is too steep for the LP, and one nearer the centre also cuts.
-        while not np.abs(gradient).max(initial=0) < 1e6:
+        while not np.abs(gradient).max(initial=0) < self._steepest:
             point = point / 2
             value, gradient = self._epigraph.tangent(point)
         slope = scip.quicksum(

@@ -47,6 +47,24 @@ def test_an_answer_that_was_once_missed_is_proved(seed, fault):
     assert Trial(seed).verdict() == ("right", ""), fault
 
 
+@pytest.mark.parametrize(
+    ("seed", "call", "slack", "fault"),
+    [
+        (20003102, "cost_range", 1e-9, "the solver took a flat valley for a point"),
+        (20004428, "cost_range", 1e-9, "the solver took the slack for none"),
+        (20000100, "cost_range", 1e-10, "a cut from the solver left out good models"),
+        (20000360, "cost_range", 1e-8, "no tangent was flat enough to add, for ever"),
+        (20000330, "robust", 1e-7, "the master's tolerance broke a row, so no policy was found"),
+        (20003340, "robust", 1e-12, "a scenario from the wider set was no good model"),
+    ],
+)
+def test_a_slack_thinner_than_a_solver_sees_gives_nothing_wrong(seed, call, slack, fault):
+    trial = Trial(seed)
+    trial.call, trial.slack, trial.sequel, trial.options = call, slack, None, {"time_limit": 3}
+    assert trial.verdict()[0] in ("right", "unproved"), fault
+    assert trial.answers
+
+
 def test_a_budget_within_rounding_of_the_solvers_model_is_met():
     assert Trial(5001485).verdict()[0] in ("right", "unproved")
 
