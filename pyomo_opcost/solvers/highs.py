@@ -21,6 +21,7 @@ from pyomo_opcost.solvers.base import (
     require_numbers,
     watched,
 )
+from pyomo_opcost.tolerances import ROUNDING, SOLVER_NOISE
 
 _Status = highspy.HighsModelStatus
 _FINAL = {
@@ -47,7 +48,7 @@ _LEAN = {
     "mip_max_nodes": 500,
 }
 _QUICK_NONZEROS = 20_000  # such an LP ends sooner than anyone presses Ctrl-C twice
-_SECOND_OPINION_NODES = 1_000
+_SECOND_OPINION_NODES, _SECOND_OPINION_NONZEROS = 1_000, 200
 _PRIMAL_SIMPLEX = 4
 _WIDE = 200  # columns to a row
 
@@ -73,6 +74,7 @@ class LinearModel:
         self._configure(_OPTIONS)
         self._cost = np.zeros(len(lower))
         self._mip, self._started, self._small_tree = False, False, True
+        self._mixed = integer is not None and bool(integer.any() and not integer.all())
         require_numbers([], [lower, upper])
         _check(self._highs.addVars(len(lower), lower, upper))
         self.add_rows(matrix, row_lower, row_upper)
@@ -134,6 +136,11 @@ class LinearModel:
                 return Solution(Termination.INFEASIBLE)
             status = self._run_cold(settings)
         elif status not in _FINAL or status == _Status.kInfeasible:
+            status = self._run_cold(settings)
+        elif status == _Status.kOptimal and self._is_quick_to_check():
+            found = self._solution(Termination.OPTIMAL)
+            if not self._beats_without_presolve(found, settings):
+                return found
             status = self._run_cold(settings)
         if status == _Status.kUnknown:
             status = self._run_cold(settings, simplex_strategy=_PRIMAL_SIMPLEX)
@@ -202,6 +209,21 @@ class LinearModel:
         self._run_cold(settings)
         self._configure({"mip_max_nodes": nodes})
         return bool(self._highs.getInfo().primal_solution_status == highspy.kSolutionStatusFeasible)
+
+    def _is_quick_to_check(self) -> bool:
+        small = self._highs.getNumNz() <= _SECOND_OPINION_NONZEROS
+        return self._mixed and small and self._highs.getInfo().mip_node_count <= 1
+
+    def _beats_without_presolve(self, found: Solution, settings: Settings) -> bool:
+        """Looks briefly: where two rows all but tie, presolve can fix an integer wrongly."""
+        assert found.x is not None
+        self._run_cold(settings, **_LEAN, mip_feasibility_tolerance=1e-10)  # the least allowed
+        info, noise = self._highs.getInfo(), SOLVER_NOISE * (1 + abs(self._cost) @ abs(found.x))
+        return bool(
+            info.primal_solution_status == highspy.kSolutionStatusFeasible
+            and info.max_integrality_violation <= ROUNDING  # else a big-M may be leaking
+            and info.objective_function_value < found.bound - noise
+        )
 
     def _run_cold(self, settings: Settings, **options: Any) -> Any:
         self._highs.clearSolver()

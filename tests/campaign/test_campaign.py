@@ -54,6 +54,7 @@ def test_an_answer_that_was_once_missed_is_proved(seed, fault):
         (20004428, "cost_range", 1e-9, "the solver took the slack for none"),
         (20000100, "cost_range", 1e-10, "a cut from the solver left out good models"),
         (20000360, "cost_range", 1e-8, "no tangent was flat enough to add, for ever"),
+        (21001732, "cost_range", 1e-8, "HiGHS's presolve missed the best policy beside a tie"),
         (20000330, "robust", 1e-7, "the master's tolerance broke a row, so no policy was found"),
         (20003340, "robust", 1e-12, "a scenario from the wider set was no good model"),
     ],
