@@ -25,7 +25,7 @@ from pyomo_opcost.formulations import (
 from pyomo_opcost.policy.solver import OutOfTimeError
 from pyomo_opcost.program import Feature, Program
 from pyomo_opcost.search.evaluator import Evaluator
-from pyomo_opcost.search.incumbent import ALLOWED, just_inside, polish
+from pyomo_opcost.search.incumbent import ALLOWED, alternate, just_inside, polish, tangent
 from pyomo_opcost.search.mending import allowing
 from pyomo_opcost.search.method import Effort, Method, Role, Search, Step
 from pyomo_opcost.search.pool import Point
@@ -151,6 +151,8 @@ def solve_directly(
             inner = attempt(_tightened(goal, proposal, factor), refined=True).proposal
             if inner is None or admits(evaluator, goal, inner):
                 break
+        if not goal.max_rise and evaluator.space.convex:  # no cap is tighter, but an LP is exact
+            alternate(evaluator, goal, tangent(evaluator, proposal), proposal.z, rounds=1)
     return outcome
 
 
