@@ -236,7 +236,10 @@ class Trial:
         )
         if answer.value - (0 if answer.proved else answer.lead) > best + room:
             # The sampled rim lies a little inside the true one, so try one a little outside.
-            best = self.oracle.robust_value(self.oracle.good_models(1.0002 * self.slack + 1e-9))
+            # Rays miss the tip of a sharp corner, so the answer's model joins them if it is good.
+            wider = 1.0002 * self.slack + 1e-9
+            tip = [answer.theta] if self.rise(answer) <= wider else []
+            best = self.oracle.robust_value(np.vstack([self.oracle.good_models(wider), *tip]))
         return self.unbeaten(
             answer, answer.value, best, answer.value - self.nominal, not self.slack
         )
