@@ -153,6 +153,8 @@ class Trial:
         except oc.UnboundedError:
             return self.unbounded(runs_away)
         answer = self.read(result, user.loss_unit)
+        if self.side * answer.value < -1e100:  # past where the oracle caps its exponentials
+            return require(runs_away and not answer.proved, "does not run away", answer.value)
         self.attained(answer)
         rise, move = self.rise(answer), self.c1 * (answer.value - self.nominal)
         return self.unbeaten(answer, rise + self.c1 * self.side * answer.value, best, rise, move)

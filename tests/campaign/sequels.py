@@ -103,8 +103,14 @@ def c1_grid(trial):
     )
     c1 = 0.99 * grid[-1] * user.cost_unit / user.loss_unit
     theta, best = oracle.least_score(trial.side, c1)
-    rise = oracle.loss(theta[None])[0] - oracle.least
-    return require(rise <= 2.01 * level or best < -1e3, "overshoots", rise, level)
+    if best < -1e3 or oracle.loss(theta[None])[0] - oracle.least <= 2.01 * level:
+        return None
+    # The oracle may have stopped at a local optimum, which only a better model can show.
+    rival = user.answer(user.problem.solve(BIASES[trial.side], 0.99 * grid[-1]), user.loss_unit)
+    trial.attained(rival)
+    rise = trial.rise(rival)
+    better = rise <= 2.01 * level and rise + c1 * trial.side * rival.value < best
+    return require(better, "overshoots", oracle.loss(theta[None])[0] - oracle.least, level)
 
 
 def breakpoints(trial):
