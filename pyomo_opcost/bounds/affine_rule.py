@@ -50,7 +50,7 @@ class AffineRuleBound(Method):
         view, x, rule = outline(search), search.require_incumbent().decision.x, None
         assert x is not None
         for rule in rules_over(view, view.whole, x):
-            yield view.bound(rule.ceiling, self.name, "clarabel")
+            yield view.bound(rule.ceiling, self.name, "clarabel", coarse=True)
         if rule is not None and rule.ceiling < INF:
             view.explore(rule.worst, x)
 

@@ -87,8 +87,8 @@ class Outline:
         point = self.search.require_incumbent()
         return -self.search.goal.score(point.rise, point.value) / self.weight
 
-    def bound(self, ceiling: float, source: str, solver: str) -> Bound:
-        return Bound(-self.weight * ceiling, source, solver)
+    def bound(self, ceiling: float, source: str, solver: str, *, coarse: bool = False) -> Bound:
+        return Bound(-self.weight * ceiling, source, solver, coarse=coarse)
 
     def line(self, part: Slice) -> Line:
         space = self.search.evaluator.space

@@ -48,7 +48,7 @@ class Slicing(AffineRuleBound):
         nodes = tree.bounded([_Node(view.whole, x, np.vstack([axes, -axes]))])
         while True:
             nodes.sort(key=lambda node: node.ceiling)
-            yield view.bound(nodes[-1].ceiling, self.name, "clarabel")
+            yield view.bound(nodes[-1].ceiling, self.name, "clarabel", coarse=True)
             gaps.append(nodes[-1].ceiling - view.reached)
             if len(gaps) == _TURN:
                 yield Effort.LAST

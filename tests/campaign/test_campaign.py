@@ -66,6 +66,10 @@ def test_a_slack_thinner_than_a_solver_sees_gives_nothing_wrong(seed, call, slac
     assert trial.answers
 
 
+def test_a_rule_claims_no_more_digits_than_its_solver_has():
+    assert Trial(15002723).verdict()[0] in ("right", "unproved")
+
+
 def test_a_budget_within_rounding_of_the_solvers_model_is_met():
     assert Trial(5001485).verdict()[0] in ("right", "unproved")
 
