@@ -18,7 +18,9 @@ __all__ = ["CostRange", "Explanation", "Fit", "Printable", "Result", "Status", "
 
 Values: TypeAlias = "dict[str, pd.Series[float] | float]"
 
-OPTIMUM = "This is the optimum, with the plan chosen anew for each model and no noise of the day."
+OPTIMUM = (
+    "This is the value of the best plan, chosen anew for each model, with no noise of the day."
+)
 ONE_PLAN = "This is the value of one fixed plan, with no noise of the day."
 WORST_CASE = "This is one plan's worst case over the good models, with no noise of the day."
 """Three quantities that are easily confused, so each printed answer says which it is."""

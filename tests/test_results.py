@@ -45,8 +45,8 @@ def test_a_result_prints_its_value_loss_and_policy():
 
 def test_each_answer_names_its_quantity():
     problem = offers()[1]
-    assert "This is the optimum" in str(problem.solve())
-    assert "This is the optimum" in problem.cost_range(loss_slack=4)._repr_html_()
+    assert "value of the best plan" in str(problem.solve())
+    assert "value of the best plan" in problem.cost_range(loss_slack=4)._repr_html_()
     assert "This is one plan's worst case" in str(problem.robust(loss_slack=4))
 
 

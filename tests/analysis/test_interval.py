@@ -209,7 +209,7 @@ def test_it_says_what_it_is_and_names_rows_outside_the_data():
     for source in sources:
         text = str(pickle.loads(pickle.dumps(declare(source, new).interval(0.9))))
         assert text.startswith("90% interval")
-        assert "This is the optimum" in text
+        assert "value of the best plan" in text
         assert "any number of rows" in text
         assert "Outside the training data: demand[b]." in text
         assert "Outside" not in str(declare(source, HISTORY[:4]).cost_range(loss_slack=1))
