@@ -16,7 +16,7 @@ from pyomo_opcost.analysis.call import SIDES, Call
 from pyomo_opcost.engine import advance_all
 from pyomo_opcost.formulations import Goal
 
-FIRST_SEED, DRAWS, PEER_SECONDS = 200, 1_000, 3.0
+FIRST_SEED, DRAWS, PEER_SECONDS = 300, 1_000, 3.0
 
 
 def main(quick: bool) -> None:

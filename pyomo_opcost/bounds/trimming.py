@@ -24,6 +24,7 @@ _LEAST_DEPTH = 0.02  # of the radius, where F has no slope to measure a cut by
 
 def trim(view: Outline, u: Array, plan: Array, gap: float) -> tuple[Array, float] | None:
     """A cut normal·u ≤ limit that takes enough off the ball at u, if that is no good model."""
+    u = u / max(norm(u), 1.0)  # a solver leaves it a hair outside, where no cut is needed
     evaluator, side, z = view.search.evaluator, view.search.goal.side, view.shape.at(u)
     space, policy = evaluator.space, evaluator.policy
     inside = space.rise(z) <= view.level * (1 + FEASIBLE) and space.within_balls(z, FEASIBLE)
