@@ -147,7 +147,7 @@ def robust_program(call: Call, slack: float) -> tuple[Program, str]:
         program.objective += call.evaluator.instance.constant
         text = "The robust first stage, with a copy of the recourse for each case. "
         return program, text + _GENERATED.format("worst-case models")
-    program = master(call.evaluator)
+    program = master(call.evaluator, plain=True)
     program.objective += call.evaluator.instance.constant
     for k, fit in enumerate(result.fits):
         tag = k if len(result.fits) > 1 else None

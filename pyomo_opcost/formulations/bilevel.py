@@ -40,7 +40,10 @@ def _accepts(structure: Structure, side: int) -> bool:
 def _value(draft: Draft) -> Expr:
     program, y, policy = draft.program, draft.predictions, draft.instance.policy
     ceiling, unit = -draft.region.least_value, draft.scale.value
-    top = program.variables("optimality", "value", upper=ceiling, unit=unit)
+    # Measured from a level near V, so that a large constant costs no digits.
+    known = [] if draft.plain else [policy.value(rule.x, rule.at) for rule in draft.findings.rules]
+    level = max(known, default=0.0)
+    top = program.variables("optimality", "value", upper=ceiling - level, unit=unit) + level
     cost = objective(policy, add_feasible_set(program, policy, y), y)
     program.constrain("optimality", "some_policy", top - cost, upper=0.0, unit=unit)
     box = draft.instance.space.linked(draft.region.change)

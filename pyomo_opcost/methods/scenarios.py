@@ -90,11 +90,12 @@ def _solved(search: Search, program: Program, gap: float) -> Solution:
     return solve(program, replace(settings, rel_gap=gap / program.objective_unit))
 
 
-def master(evaluator: Evaluator, *, safe: bool = True) -> Program:
+def master(evaluator: Evaluator, *, safe: bool = True, plain: bool = False) -> Program:
     policy, program, models = evaluator.policy, Program(), np.array(evaluator.pool.costly_models)
     x = add_feasible_set(program, _stacked(evaluator, safe), constant(0 * models[0]))
     unit = min(value_size(evaluator, evaluator.nominal), policy.units.value / _POLISH)
-    worst = program.variables("optimality", "worst_case", unit=unit)
+    level = 0.0 if plain else evaluator.nominal.value  # so that a large constant costs no digits
+    worst = program.variables("optimality", "worst_case", unit=unit) + level
     costs = np.array([policy.cost_at(y) for y in models])
     body = dot(costs, x) + (policy.offset + models @ policy.offset_slope) - worst
     program.constrain("optimality", "scenario", body, upper=0.0, unit=unit)

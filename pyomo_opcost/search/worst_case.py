@@ -31,7 +31,7 @@ class Sides:
     models: Array
     """The worst that were found."""
     moves: Array
-    """A proved limit on how far a good model moves sign·row."""
+    """A proved limit on how far a good model moves sign·row, or zero if that is only rounding."""
     margins: Array
     """How much of that the model found falls short of, where it matters."""
     excess: Array
@@ -63,7 +63,9 @@ class WorstCase:
         gross = (abs(policy.matrix) @ np.abs(x))[rows] + abs(gradients) @ np.abs(self._fitted)
         room = ROUNDING * gross + FEASIBLE * moves + 10 * SOLVER_RESOLUTION * policy.units.row[rows]
         margins = np.where(margins > room / 2, margins, 0.0)
-        return Sides(rows, signs, models, moves, margins, level + moves - limits[sides] - room)
+        excess = level + moves - limits[sides] - room
+        moves = np.where(moves > ROUNDING * gross / 2, moves, 0.0)
+        return Sides(rows, signs, models, moves, margins, excess)
 
     def support(self, gradients: Sparse) -> tuple[Array, Array, Array]:
         """For each row g: a model with the most g·(ŷ − fitted), a proved limit, and the margin."""

@@ -39,6 +39,7 @@ def test_no_answer_is_wrong(seed):
         (13005685, "a fit through targets that are mostly zero took its rounding for its scale"),
         (13007303, "a brief solve over a wide region missed a jump past the top of the grid"),
         (14003876, "rounding gave a flat loss a slope, which cut off half of the best fits"),
+        (16003564, "a constant in the master's value let SCIP cut off the worst model"),
         (6000035, "the top of the grid had no optimum"),
         (6000314, "the top of the grid was far past its target"),
     ],
@@ -64,6 +65,13 @@ def test_a_slack_thinner_than_a_solver_sees_gives_nothing_wrong(seed, call, slac
     trial.call, trial.slack, trial.sequel, trial.options = call, slack, None, {"time_limit": 3}
     assert trial.verdict()[0] in ("right", "unproved"), fault
     assert trial.answers
+
+
+def test_rounding_does_not_move_an_equality_on_which_the_best_fits_agree():
+    trial = Trial(30002393)
+    trial.call, trial.sequel = "robust", None
+    assert trial.verdict()[0] in ("right", "unproved")
+    assert trial.answers[None].value == pytest.approx(trial.nominal, abs=1e-5)
 
 
 def test_a_rule_claims_no_more_digits_than_its_solver_has():
