@@ -9,7 +9,7 @@ from pyomo_opcost.analysis.solve import answer
 from pyomo_opcost.arrays import INF
 from pyomo_opcost.bounds.region import region_at
 from pyomo_opcost.engine import Run
-from pyomo_opcost.errors import InfeasibleError, OpCostError
+from pyomo_opcost.errors import InfeasibleError, OpCostError, SolverError
 from pyomo_opcost.formulations import Goal, Instance
 from pyomo_opcost.methods.ladder import RUNGS
 from pyomo_opcost.results import Result
@@ -45,7 +45,11 @@ def unreachable(call: Call, run: Run) -> OpCostError:
     """The error that says which models are proved to miss the target, and the nearest value."""
     evaluator, goal, level = call.evaluator, run.goal, run.certificate.bound
     if level <= 0 or (run.out_of_time and level < INF):
-        return no_answer(run)
+        if run.out_of_time or evaluator.pool.rejected or not evaluator.nominal.finite:
+            return no_answer(run)
+        return SolverError(
+            f"{no_answer(run)} The nearest value found is {_nearest(call, goal)[1]}."
+        )
     whole = region_at(evaluator, goal.side, INF)
     at_once = whole.finite or not any(bound.source == "ladder" for bound in run.certificate.bounds)
     for slack in [INF] if at_once else [share * evaluator.space.loss_size for share in RUNGS]:
@@ -55,15 +59,20 @@ def unreachable(call: Call, run: Run) -> OpCostError:
             found.score - whole.least_value <= yardstick(evaluator, wider, found.point).allowed(GAP)
         ):
             break
-    point = best(evaluator, Goal.extreme(goal.side, INF))
-    assert point is not None
-    nearest = evaluator.instance.shown(point.value)
-    digits = apart([nearest, evaluator.instance.shown(goal.side * goal.max_value)])
+    nearest, printed = _nearest(call, goal)
     scope = "" if level == INF else f" whose loss is within {level:.3g} of the least"
     found_by = "found in time" if call.settings.expired else "that can be reached"
     error = InfeasibleError(
         f"No model{scope} gives a policy value of {target_text(evaluator.instance, goal)}. "
-        f"The nearest value {found_by} is {digits(nearest)}."
+        f"The nearest value {found_by} is {printed}."
     )
     error.nearest = nearest
     return error
+
+
+def _nearest(call: Call, goal: Goal) -> tuple[float, str]:
+    """The value found that is closest to the target, also in enough digits to tell them apart."""
+    instance, point = call.evaluator.instance, best(call.evaluator, Goal.extreme(goal.side, INF))
+    assert point is not None
+    nearest = instance.shown(point.value)
+    return nearest, apart([nearest, instance.shown(goal.side * goal.max_value)])(nearest)

@@ -50,7 +50,8 @@ class TradeOffs(Declared):
 
         Give `at_most` or `at_least`, in the objective's units. The Result's `objective` is that
         model's loss. Raises InfeasibleError if none is found; its message says which models are
-        ruled out, and its `nearest` is the closest value.
+        ruled out, and its `nearest` is the closest value. If none is ruled out either, it raises
+        SolverError.
         """
         goal = budget.budget_goal(self._declaration, at_most, at_least)
         result = self._perform(options, lambda call: budget.budget(call, goal))

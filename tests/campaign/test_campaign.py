@@ -1,7 +1,10 @@
 """A slice of `make campaign`."""
 
+import re
+
 import pytest
 
+import pyomo_opcost as oc
 from tests.campaign.judge import Trial
 
 
@@ -72,6 +75,16 @@ def test_rounding_does_not_move_an_equality_on_which_the_best_fits_agree():
     trial.call, trial.sequel = "robust", None
     assert trial.verdict()[0] in ("right", "unproved")
     assert trial.answers[None].value == pytest.approx(trial.nominal, abs=1e-5)
+
+
+def test_a_budget_that_is_neither_met_nor_ruled_out_names_the_nearest_value():
+    trial = Trial(17000900)
+    problem, nominal = trial.user.problem, trial.user.shown(trial.nominal)
+    target = trial.user.shown(trial.nominal + trial.step)
+    with pytest.raises(oc.SolverError, match="was found, or ruled out") as raised:
+        problem.budget(at_least=target)
+    said = re.search(r"found is (\S+)\.$", str(raised.value))[1]
+    assert abs(float(said) - nominal) < (target - nominal) / 2
 
 
 def test_a_rule_claims_no_more_digits_than_its_solver_has():
