@@ -31,15 +31,18 @@ def _run(form: StandardForm, settings: Settings) -> Solution:
     size = len(form.cost)
     diagonal = 2 * sum_by(form.curvature.first, form.curvature.coef, size)
     hessian = sparse.csc_matrix((diagonal, np.arange(size), np.arange(size + 1)), (size, size))
-    found = run_clarabel(hessian, form.cost, *_cones(form), settings)
+    matrix, sides, cones = _cones(form)
+    found = run_clarabel(hessian, form.cost, matrix, sides, cones, settings)
     status = str(found.status)
     if status in VERDICTS:
         return Solution(VERDICTS[status])
     x = np.array(found.x)
     if not np.all(np.isfinite(x)) or found.r_prim > 1e-6:
         return Solution(Termination.STOPPED)
-    # The dual objective bounds the optimum only as far as the dual point is feasible.
-    bound = min(found.obj_val_dual, found.obj_val) if found.r_dual <= _TRUSTED_RESIDUAL else -INF
+    # The dual objective bounds the optimum only up to residual·x, however small the residual is.
+    residual = diagonal * x + form.cost + matrix.T @ np.array(found.z)
+    bound = min(found.obj_val_dual, found.obj_val) - float(np.abs(residual) @ np.abs(x))
+    bound = bound if found.r_dual <= _TRUSTED_RESIDUAL else -INF
     solved = status in ("Solved", "AlmostSolved")
     return Solution(Termination.OPTIMAL if solved else Termination.STOPPED, x, bound)
 
