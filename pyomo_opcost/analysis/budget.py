@@ -11,7 +11,7 @@ from pyomo_opcost.bounds.region import region_at
 from pyomo_opcost.engine import Run
 from pyomo_opcost.errors import InfeasibleError, OpCostError, SolverError
 from pyomo_opcost.formulations import Goal, Instance
-from pyomo_opcost.methods.ladder import RUNGS
+from pyomo_opcost.methods.ladder import slacks
 from pyomo_opcost.results import Result
 from pyomo_opcost.search.yardstick import best, yardstick
 from pyomo_opcost.tables.data import exactly_one, number
@@ -52,7 +52,7 @@ def unreachable(call: Call, run: Run) -> OpCostError:
         )
     whole = region_at(evaluator, goal.side, INF)
     at_once = whole.finite or not any(bound.source == "ladder" for bound in run.certificate.bounds)
-    for slack in [INF] if at_once else [share * evaluator.space.loss_size for share in RUNGS]:
+    for slack in [INF] if at_once else slacks(evaluator):
         wider = Goal.extreme(goal.side, slack)
         found = run.ask(wider).incumbent if best(evaluator, wider) else None
         if found is not None and (

@@ -13,13 +13,16 @@ from pyomo_opcost.arrays import INF
 from pyomo_opcost.bounds.region import region_at
 from pyomo_opcost.certificate import Bound, Certificate
 from pyomo_opcost.formulations import JOINT, Goal, Region, Structure
+from pyomo_opcost.regression.sets.support import enclose
 from pyomo_opcost.search.evaluator import Evaluator
 from pyomo_opcost.search.incumbent import alternate, tangent
 from pyomo_opcost.search.method import Effort, Method, Role, Search, Step
 from pyomo_opcost.search.pool import Point
 from pyomo_opcost.search.yardstick import best
 
-RUNGS = (1e-2, 1.0, 1e2, 1e4, 1e6)  # slacks, as shares of the loss
+_RUNGS = (1e-2, 1.0, 1e2, 1e4, 1e6)  # slacks, as shares of the loss
+_FAR_RUNGS = np.geomspace(1e8, 1e32, 13).tolist()  # a loss may be as small as rounding, squared
+_SPREADS = 100.0  # about what the last usual rung reaches after an ordinary fit
 _NEAR_RUNGS = (3.0, 10.0, 30.0)  # a link can outgrow every solver between two of those
 _ROUGH_GAP = 1e-2
 
@@ -65,10 +68,26 @@ def _least_value(search: Search, level: float) -> float:
     return (rough if settles(rough) else search.ask(end, enough=settles)).bound
 
 
+def slacks(evaluator: Evaluator, extra: tuple[float, ...] = ()) -> Iterator[float]:
+    """Ever larger slacks, at least until a prediction can move far past its targets' spread.
+
+    After a near-perfect fit, a million times the loss still moves nothing that a target asks for.
+    """
+    space = evaluator.space
+    yield from (share * space.loss_size for share in sorted(_RUNGS + extra))
+    last, moved = _RUNGS[-1] * space.loss_size, 0.0
+    for share in _FAR_RUNGS:
+        moves = enclose(space, last, evaluator.settings)[1].reach
+        if np.any(moves > _SPREADS * space.spread) or moves.sum() <= moved:
+            return
+        last, moved = share * space.loss_size, moves.sum()
+        yield last
+
+
 def rungs(evaluator: Evaluator, goal: Goal, whole: Region) -> Iterator[Region]:
     """Ever wider sets of models. The last is all of them, if a ball confines them."""
-    for share in sorted(RUNGS + _NEAR_RUNGS * evaluator.structure.linked):
-        wider = Goal.extreme(goal.side, share * evaluator.space.loss_size)
+    for slack in slacks(evaluator, _NEAR_RUNGS * evaluator.structure.linked):
+        wider = Goal.extreme(goal.side, slack)
         if evaluator.settings.expired:
             return
         if best(evaluator, wider) is not None:

@@ -18,7 +18,7 @@ def run(seed):
     )
 
 
-def main(first=17_000_000, count=10_000, jobs=-1):
+def main(first=18_000_000, count=10_000, jobs=-1):
     counts, tasks = Counter(), map(delayed(run), range(first, first + count))
     for verdict, line in Parallel(jobs, return_as="generator")(tasks):
         counts[verdict] += 1

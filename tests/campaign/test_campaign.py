@@ -44,6 +44,7 @@ def test_no_answer_is_wrong(seed):
         (14003876, "rounding gave a flat loss a slope, which cut off half of the best fits"),
         (16003564, "a constant in the master's value let SCIP cut off the worst model"),
         (17004761, "a small dual residual on a large variable put a bound past the optimum"),
+        (18003987, "after a perfect fit, the search for a budget's model stopped at rounding"),
         (6000035, "the top of the grid had no optimum"),
         (6000314, "the top of the grid was far past its target"),
     ],
